@@ -459,6 +459,28 @@ spec:
                 - message: natGateway must be an IPv4 address inside the network
                   rule: '!has(self.natGateway) || (isIP(self.natGateway) && ip(self.natGateway).family() == 4 &&
                     (has(self.existing) || cidr(self.cidrBlock).containsIP(self.natGateway)))'
+              vSwitch:
+                description: A vSwitch of the Robot account, which brings bare-metal hosts into the private network.
+                properties:
+                  id:
+                    description: The vSwitch's ID in Robot. It is neither created nor cancelled for you.
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  subnetCidrBlock:
+                    description: The range that hosts get their addresses from. Its first address is their gateway.
+                    maxLength: 18
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an IPv4 range with no host bits set, such as 10.0.0.0/16
+                      rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                required:
+                - id
+                - subnetCidrBlock
+                type: object
+                x-kubernetes-validations:
+                - message: subnetCidrBlock must be a /30 or larger
+                  rule: '!isCIDR(self.subnetCidrBlock) || cidr(self.subnetCidrBlock).prefixLength() <= 30'
               hcloudPlacementGroups:
                 items:
                   description: A group whose servers run on different physical hosts.
@@ -735,6 +757,19 @@ spec:
               rule: self.?controlPlaneLoadBalancer.?enabled.orValue(false) == oldSelf.?controlPlaneLoadBalancer.?enabled.orValue(false)
             - message: 'controlPlaneLoadBalancer.public: false needs hcloudNetwork'
               rule: self.?controlPlaneLoadBalancer.?public.orValue(true) || self.?hcloudNetwork.?enabled.orValue(false)
+            - message: vSwitch cannot be changed or removed once it is set
+              rule: '!has(oldSelf.vSwitch) || (has(self.vSwitch) && self.vSwitch == oldSelf.vSwitch)'
+            - message: vSwitch needs hcloudNetwork
+              rule: '!has(self.vSwitch) || (has(self.hcloudNetwork) && self.hcloudNetwork.enabled)'
+            - message: vSwitch needs hcloudNetwork.networkZone eu-central, the only zone with bare metal
+              rule: '!has(self.vSwitch) || !has(self.hcloudNetwork) || (self.hcloudNetwork.networkZone == ''eu-central'')'
+            - message: vSwitch.subnetCidrBlock must lie inside hcloudNetwork.cidrBlock
+              rule: '!has(self.vSwitch) || !has(self.hcloudNetwork) || (has(self.hcloudNetwork.existing) || cidr(self.hcloudNetwork.cidrBlock).containsCIDR(self.vSwitch.subnetCidrBlock))'
+            - message: vSwitch.subnetCidrBlock must not overlap hcloudNetwork.subnetCidrBlock
+              rule: '!has(self.vSwitch) || !has(self.hcloudNetwork) || (!cidr(self.hcloudNetwork.subnetCidrBlock).containsCIDR(self.vSwitch.subnetCidrBlock)
+                && !cidr(self.vSwitch.subnetCidrBlock).containsCIDR(self.hcloudNetwork.subnetCidrBlock))'
+            - message: 'natGateway must not lie in vSwitch.subnetCidrBlock: Hetzner routes nothing through a vSwitch'
+              rule: '!has(self.vSwitch) || !has(self.hcloudNetwork) || (!has(self.hcloudNetwork.natGateway) || !cidr(self.vSwitch.subnetCidrBlock).containsIP(self.hcloudNetwork.natGateway))'
           apiVersion:
             type: string
           kind:

@@ -10,6 +10,7 @@ from caph.api.base import (
     Cidr,
     Column,
     Initialization,
+    Json,
     Managed,
     Model,
     Name,
@@ -167,6 +168,22 @@ class NetworkSpec(Model):
     """The private address of your NAT gateway. The network gets a default route through it."""
 
 
+class VSwitchSpec(Model):
+    """A vSwitch of the Robot account, which brings bare-metal hosts into the private network."""
+
+    model_config = rules(
+        rule(
+            "!isCIDR(self.subnetCidrBlock) || cidr(self.subnetCidrBlock).prefixLength() <= 30",
+            "subnetCidrBlock must be a /30 or larger",
+        )
+    )
+
+    id: int = Field(ge=1)
+    """The vSwitch's ID in Robot. It is neither created nor cancelled for you."""
+    subnet_cidr_block: Cidr
+    """The range that hosts get their addresses from. Its first address is their gateway."""
+
+
 class PlacementGroupSpec(Model):
     """A group whose servers run on different physical hosts."""
 
@@ -237,6 +254,11 @@ class HetznerSecretRef(Model):
     key: HetznerSecretKeys
 
 
+def _vswitch_rule(expression: str, message: str) -> Json:
+    """A rule for a cluster that has both a vSwitch and a network block."""
+    return rule(f"!has(self.vSwitch) || !has(self.hcloudNetwork) || ({expression})", message)
+
+
 class HetznerClusterSpec(Model):
     """What the cluster's machines share."""
 
@@ -257,6 +279,33 @@ class HetznerClusterSpec(Model):
             " || self.?hcloudNetwork.?enabled.orValue(false)",
             "controlPlaneLoadBalancer.public: false needs hcloudNetwork",
         ),
+        rule(
+            "!has(oldSelf.vSwitch) || (has(self.vSwitch) && self.vSwitch == oldSelf.vSwitch)",
+            "vSwitch cannot be changed or removed once it is set",
+        ),
+        rule(
+            "!has(self.vSwitch) || (has(self.hcloudNetwork) && self.hcloudNetwork.enabled)",
+            "vSwitch needs hcloudNetwork",
+        ),
+        _vswitch_rule(
+            "self.hcloudNetwork.networkZone == 'eu-central'",
+            "vSwitch needs hcloudNetwork.networkZone eu-central, the only zone with bare metal",
+        ),
+        _vswitch_rule(
+            "has(self.hcloudNetwork.existing)"
+            " || cidr(self.hcloudNetwork.cidrBlock).containsCIDR(self.vSwitch.subnetCidrBlock)",
+            "vSwitch.subnetCidrBlock must lie inside hcloudNetwork.cidrBlock",
+        ),
+        _vswitch_rule(
+            "!cidr(self.hcloudNetwork.subnetCidrBlock).containsCIDR(self.vSwitch.subnetCidrBlock)"
+            " && !cidr(self.vSwitch.subnetCidrBlock).containsCIDR(self.hcloudNetwork.subnetCidrBlock)",
+            "vSwitch.subnetCidrBlock must not overlap hcloudNetwork.subnetCidrBlock",
+        ),
+        _vswitch_rule(
+            "!has(self.hcloudNetwork.natGateway)"
+            " || !cidr(self.vSwitch.subnetCidrBlock).containsIP(self.hcloudNetwork.natGateway)",
+            "natGateway must not lie in vSwitch.subnetCidrBlock: Hetzner routes nothing through a vSwitch",
+        ),
     )
 
     hetzner_secret_ref: HetznerSecretRef
@@ -265,6 +314,7 @@ class HetznerClusterSpec(Model):
     control_plane_endpoint: Endpoint | None = None
     control_plane_load_balancer: LoadBalancerSpec | None = None
     hcloud_network: NetworkSpec | None = None
+    v_switch: VSwitchSpec | None = None
     hcloud_placement_groups: list[PlacementGroupSpec] | None = Field(
         None, max_length=50, json_schema_extra=keyed_by("name")
     )

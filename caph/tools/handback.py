@@ -28,6 +28,7 @@ OUR_FIELDS = {
         "controlPlaneLoadBalancer.public": Level.ERROR,
         "hcloudNetwork.existing": Level.ERROR,
         "hcloudNetwork.natGateway": Level.ERROR,
+        "vSwitch": Level.ERROR,
         "hcloudPlacementGroups.overflow": Level.ERROR,
         "firewall": Level.ERROR,
         "cloudControllerManager": Level.WARNING,

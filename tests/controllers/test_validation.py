@@ -19,6 +19,10 @@ def firewall(**rule):
     return {"firewall": {"rules": [rule]}}
 
 
+def vswitch(subnet="10.0.1.0/24", id=1, **network):
+    return {"vSwitch": {"id": id, "subnetCidrBlock": subnet}, "hcloudNetwork": network}
+
+
 def build(kind, changes=None, name="example", metadata=None):
     spec = merged(SPECS[kind.removesuffix("Template")], changes)
     return manifest(
@@ -56,6 +60,15 @@ def build(kind, changes=None, name="example", metadata=None):
         ("HetznerCluster", {"hcloudNetwork": {"existing": {"name": "a", "id": 1}}}, "one of name and id"),
         ("HetznerCluster", {"hcloudNetwork": {"enabled": False, "existing": {"id": 1}}}, "need enabled"),
         ("HetznerCluster", {"hcloudNetwork": {"natGateway": "192.168.0.1"}}, "natGateway"),
+        ("HetznerCluster", vswitch() | {"hcloudNetwork": None}, "vSwitch needs hcloudNetwork"),
+        ("HetznerCluster", vswitch(enabled=False), "vSwitch needs hcloudNetwork"),
+        ("HetznerCluster", vswitch(networkZone="us-east"), "eu-central"),
+        ("HetznerCluster", vswitch("10.1.0.0/24"), "must lie inside"),
+        ("HetznerCluster", vswitch("10.0.0.128/25"), "must not overlap"),
+        ("HetznerCluster", vswitch("10.0.0.0/23"), "must not overlap"),
+        ("HetznerCluster", vswitch("10.0.1.0/31"), "/30 or larger"),
+        ("HetznerCluster", vswitch("ten"), "must be an IPv4 range"),
+        ("HetznerCluster", vswitch(natGateway="10.0.1.2"), "natGateway must not lie"),
         ("HetznerCluster", firewall(peers=["nodes"]), "need a port"),
         ("HetznerCluster", firewall(port="22"), "cidrs or peers"),
         ("HetznerCluster", firewall(port="90-80", peers=["nodes"]), "lower end"),
@@ -85,6 +98,14 @@ def build(kind, changes=None, name="example", metadata=None):
 async def test_a_wrong_manifest_is_refused_with_the_fields_name(world, kind, changes, names):
     with pytest.raises(ApiError, match=names):
         await world.kube.create(build(kind, changes))
+
+
+async def test_a_vswitch_can_be_added_later_but_not_changed(world):
+    await world.kube.apply(build("HetznerCluster"))
+    await world.kube.apply(build("HetznerCluster", vswitch()))
+    for changes in (vswitch(id=2), vswitch("10.0.2.0/24"), None):
+        with pytest.raises(ApiError, match="vSwitch cannot be changed or removed"):
+            await world.kube.apply(build("HetznerCluster", changes))
 
 
 async def test_a_name_too_long_for_a_hetzner_label_is_refused(world):
