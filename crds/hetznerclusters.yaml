@@ -118,6 +118,12 @@ spec:
                   id:
                     type: integer
                     format: int64
+                  ipRange:
+                    type: string
+                  vSwitchID:
+                    type: integer
+                    description: Set once the vSwitch's subnet is in the network.
+                    format: int64
                   attachedServers:
                     items:
                       type: integer
@@ -757,8 +763,6 @@ spec:
               rule: self.?controlPlaneLoadBalancer.?enabled.orValue(false) == oldSelf.?controlPlaneLoadBalancer.?enabled.orValue(false)
             - message: 'controlPlaneLoadBalancer.public: false needs hcloudNetwork'
               rule: self.?controlPlaneLoadBalancer.?public.orValue(true) || self.?hcloudNetwork.?enabled.orValue(false)
-            - message: vSwitch cannot be changed or removed once it is set
-              rule: '!has(oldSelf.vSwitch) || (has(self.vSwitch) && self.vSwitch == oldSelf.vSwitch)'
             - message: vSwitch needs hcloudNetwork
               rule: '!has(self.vSwitch) || (has(self.hcloudNetwork) && self.hcloudNetwork.enabled)'
             - message: vSwitch needs hcloudNetwork.networkZone eu-central, the only zone with bare metal
@@ -780,3 +784,6 @@ spec:
         x-kubernetes-validations:
         - message: metadata.name may have at most 50 characters, as it becomes part of a Hetzner label
           rule: size(self.metadata.name) <= 50
+        - message: spec.vSwitch cannot be changed or removed once it has joined the network
+          rule: '!has(oldSelf.spec.vSwitch) || !oldSelf.?status.?networkStatus.?vSwitchID.hasValue() || (has(self.spec.vSwitch)
+            && self.spec.vSwitch == oldSelf.spec.vSwitch)'

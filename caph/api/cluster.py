@@ -7,25 +7,25 @@ from pydantic import Field
 from caph.api.base import (
     CLUSTER_COLUMN,
     READY_COLUMNS,
-    Cidr,
     Column,
-    Initialization,
-    Json,
     Managed,
     Model,
     Name,
     Port,
     Resource,
-    Status,
     TemplateMetadata,
     immutable,
     keyed_by,
     rule,
     rules,
 )
+from caph.api.cluster_status import FailureDomain as FailureDomain
+from caph.api.cluster_status import HetznerClusterStatus
+from caph.api.cluster_status import TargetStatus as TargetStatus
 from caph.api.controller_manager import CloudControllerManager
 from caph.api.firewall import FirewallSpec
 from caph.api.names import EXTERNAL_CCM
+from caph.api.network import VSWITCH_RULES, NetworkSpec, VSwitchSpec
 
 Word = Annotated[str, Field(max_length=63)]
 
@@ -124,66 +124,6 @@ class LoadBalancerSpec(Model):
     """Which addresses of a bare-metal machine become targets. Both if left out."""
 
 
-class ExistingNetwork(Model):
-    """A network to borrow. The cluster gets its own subnet in it, and it outlives the cluster."""
-
-    model_config = rules(rule("has(self.name) != has(self.id)", "set exactly one of name and id"))
-
-    name: Name | None = None
-    """The network's name."""
-    id: int | None = Field(None, ge=1)
-    """The network's ID."""
-
-
-class NetworkSpec(Model):
-    """The private network of the cluster's servers."""
-
-    model_config = rules(
-        rule(
-            "!self.enabled || has(self.existing) || !isCIDR(self.cidrBlock) || !isCIDR(self.subnetCidrBlock)"
-            " || cidr(self.cidrBlock).containsCIDR(self.subnetCidrBlock)",
-            "subnetCidrBlock must lie inside cidrBlock",
-        ),
-        rule(
-            "self.enabled || !(has(self.existing) || has(self.natGateway))",
-            "existing and natGateway need enabled: true",
-        ),
-        rule(
-            "!has(self.natGateway) || (isIP(self.natGateway) && ip(self.natGateway).family() == 4"
-            " && (has(self.existing) || cidr(self.cidrBlock).containsIP(self.natGateway)))",
-            "natGateway must be an IPv4 address inside the network",
-        ),
-    )
-
-    enabled: bool
-    """Whether the cluster has a private network."""
-    cidr_block: Cidr = "10.0.0.0/16"
-    """The range of the whole network. An existing network keeps its own."""
-    subnet_cidr_block: Cidr = "10.0.0.0/24"
-    """The range that servers get their addresses from."""
-    network_zone: Word = "eu-central"
-    """The zone that all of the cluster's locations lie in."""
-    existing: ExistingNetwork | None = None
-    nat_gateway: str | None = Field(None, max_length=15)
-    """The private address of your NAT gateway. The network gets a default route through it."""
-
-
-class VSwitchSpec(Model):
-    """A vSwitch of the Robot account, which brings bare-metal hosts into the private network."""
-
-    model_config = rules(
-        rule(
-            "!isCIDR(self.subnetCidrBlock) || cidr(self.subnetCidrBlock).prefixLength() <= 30",
-            "subnetCidrBlock must be a /30 or larger",
-        )
-    )
-
-    id: int = Field(ge=1)
-    """The vSwitch's ID in Robot. It is neither created nor cancelled for you."""
-    subnet_cidr_block: Cidr
-    """The range that hosts get their addresses from. Its first address is their gateway."""
-
-
 class PlacementGroupSpec(Model):
     """A group whose servers run on different physical hosts."""
 
@@ -254,11 +194,6 @@ class HetznerSecretRef(Model):
     key: HetznerSecretKeys
 
 
-def _vswitch_rule(expression: str, message: str) -> Json:
-    """A rule for a cluster that has both a vSwitch and a network block."""
-    return rule(f"!has(self.vSwitch) || !has(self.hcloudNetwork) || ({expression})", message)
-
-
 class HetznerClusterSpec(Model):
     """What the cluster's machines share."""
 
@@ -279,33 +214,7 @@ class HetznerClusterSpec(Model):
             " || self.?hcloudNetwork.?enabled.orValue(false)",
             "controlPlaneLoadBalancer.public: false needs hcloudNetwork",
         ),
-        rule(
-            "!has(oldSelf.vSwitch) || (has(self.vSwitch) && self.vSwitch == oldSelf.vSwitch)",
-            "vSwitch cannot be changed or removed once it is set",
-        ),
-        rule(
-            "!has(self.vSwitch) || (has(self.hcloudNetwork) && self.hcloudNetwork.enabled)",
-            "vSwitch needs hcloudNetwork",
-        ),
-        _vswitch_rule(
-            "self.hcloudNetwork.networkZone == 'eu-central'",
-            "vSwitch needs hcloudNetwork.networkZone eu-central, the only zone with bare metal",
-        ),
-        _vswitch_rule(
-            "has(self.hcloudNetwork.existing)"
-            " || cidr(self.hcloudNetwork.cidrBlock).containsCIDR(self.vSwitch.subnetCidrBlock)",
-            "vSwitch.subnetCidrBlock must lie inside hcloudNetwork.cidrBlock",
-        ),
-        _vswitch_rule(
-            "!cidr(self.hcloudNetwork.subnetCidrBlock).containsCIDR(self.vSwitch.subnetCidrBlock)"
-            " && !cidr(self.vSwitch.subnetCidrBlock).containsCIDR(self.hcloudNetwork.subnetCidrBlock)",
-            "vSwitch.subnetCidrBlock must not overlap hcloudNetwork.subnetCidrBlock",
-        ),
-        _vswitch_rule(
-            "!has(self.hcloudNetwork.natGateway)"
-            " || !cidr(self.vSwitch.subnetCidrBlock).containsIP(self.hcloudNetwork.natGateway)",
-            "natGateway must not lie in vSwitch.subnetCidrBlock: Hetzner routes nothing through a vSwitch",
-        ),
+        *VSWITCH_RULES,
     )
 
     hetzner_secret_ref: HetznerSecretRef
@@ -342,67 +251,6 @@ class HetznerClusterSpec(Model):
         return self.cloud_controller_manager or CloudControllerManager()
 
 
-class FailureDomain(Model):
-    """A location."""
-
-    name: str
-    control_plane: bool = True
-
-
-class NetworkStatus(Model):
-    """The private network at Hetzner."""
-
-    id: int | None = None
-    attached_servers: list[int] | None = None
-
-
-class TargetStatus(Model):
-    """A cloud server or a bare-metal address that gets API traffic."""
-
-    type: str
-    server_id: int | None = None
-    ip: str | None = None
-
-
-class LoadBalancerStatus(Model):
-    """The API load balancer at Hetzner."""
-
-    id: int | None = None
-    ipv4: str | None = None
-    ipv6: str | None = None
-    internal_ip: str | None = None
-    targets: list[TargetStatus] = Field(default_factory=list)
-    protected: bool | None = None
-    proxy_protocol_enabled: bool | None = None
-
-
-class PlacementGroupStatus(Model):
-    """A placement group at Hetzner."""
-
-    id: int | None = None
-    name: str | None = None
-    type: str | None = None
-    servers: list[int] | None = None
-
-
-class FirewallStatus(Model):
-    """A firewall that we manage at Hetzner."""
-
-    id: int
-    name: str
-
-
-class HetznerClusterStatus(Status):
-    """What the controller last observed. It can be lost without harm."""
-
-    initialization: Initialization | None = None
-    failure_domains: list[FailureDomain] | None = None
-    network_status: NetworkStatus | None = None
-    control_plane_load_balancer: LoadBalancerStatus | None = None
-    hcloud_placement_groups: list[PlacementGroupStatus] | None = None
-    firewalls: list[FirewallStatus] | None = None
-
-
 class HetznerCluster(Managed):
     """The Hetzner side of a Cluster: credentials, network, placement groups and API load balancer."""
 
@@ -410,7 +258,13 @@ class HetznerCluster(Managed):
         rule(
             "size(self.metadata.name) <= 50",
             "metadata.name may have at most 50 characters, as it becomes part of a Hetzner label",
-        )
+        ),
+        # Until then a wrong ID or range can be corrected.
+        rule(
+            "!has(oldSelf.spec.vSwitch) || !oldSelf.?status.?networkStatus.?vSwitchID.hasValue()"
+            " || (has(self.spec.vSwitch) && self.spec.vSwitch == oldSelf.spec.vSwitch)",
+            "spec.vSwitch cannot be changed or removed once it has joined the network",
+        ),
     )
     short_name = "hccl"
     columns = (

@@ -77,11 +77,18 @@ class InfraMachine(Managed):
 
     @property
     def public_addresses(self) -> list[str]:
-        """Go CAPH stored some with a prefix length, and a missing one as <nil>."""
-        return [a.partition("/")[0] for a in self.addresses("ExternalIP") if a != "<nil>"]
+        return self._ips("ExternalIP")
+
+    @property
+    def private_addresses(self) -> list[str]:
+        return self._ips("InternalIP")
 
     def addresses(self, type: str) -> list[str]:
         return [a.address for a in self.status.addresses or [] if a.type == type]
+
+    def _ips(self, type: str) -> list[str]:
+        """Go CAPH stored some with a prefix length, and a missing one as <nil>."""
+        return [a.partition("/")[0] for a in self.addresses(type) if a != "<nil>"]
 
 
 class PublicNetwork(Model):

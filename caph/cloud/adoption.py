@@ -1,6 +1,7 @@
 """Adds our labels to what Go CAPH made for a cluster."""
 
 from caph import wake
+from caph.balancer import lending
 from caph.cloud.scope import Scope
 from caph.hetzner import ownership
 from caph.hetzner.resources import CloudResource, LoadBalancer, Network, PlacementGroup
@@ -42,5 +43,5 @@ async def adopt(scope: Scope) -> None:
     for resource in await inheritance(scope):
         lent = isinstance(resource, LoadBalancer) and spec is not None and spec.name == resource.name
         await scope.project.add_labels(
-            resource, scope.owner.labels | ({ownership.KEEP: "lent"} if lent else {})
+            resource, scope.owner.labels | ({ownership.KEEP: lending.LENT} if lent else {})
         )

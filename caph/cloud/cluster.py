@@ -3,8 +3,9 @@
 from caph import clock, wake
 from caph.api import names
 from caph.api.base import Condition, Initialization, Key
-from caph.api.cluster import Endpoint, FailureDomain, HetznerCluster
-from caph.cloud import adoption, endpoint, firewalls, network, placement
+from caph.api.cluster import Endpoint, HetznerCluster
+from caph.api.cluster_status import FailureDomain
+from caph.cloud import adoption, endpoint, firewalls, network, placement, targets
 from caph.cloud.scope import Scope
 from caph.cloud.teardown import tear_down
 from caph.errors import Waiting
@@ -17,7 +18,7 @@ from caph.kube.manager import Manager
 from caph.kube.reconciler import Reconciler
 
 NETWORK, PLACEMENT, BALANCER = "NetworkReady", "PlacementGroupsSynced", "LoadBalancerReady"
-FIREWALLS, ACCOUNTED = "FirewallsSynced", "ServersAccountedFor"
+ACCOUNTED = "ServersAccountedFor"
 
 
 class ClusterReconciler(Reconciler[HetznerCluster]):
@@ -27,7 +28,7 @@ class ClusterReconciler(Reconciler[HetznerCluster]):
         NETWORK,
         PLACEMENT,
         BALANCER,
-        FIREWALLS,
+        firewalls.SYNCED,
         ACCOUNTED,
         endpoint.SWITCHED,
         *gate.WORKLOAD_CONDITIONS,
@@ -45,6 +46,7 @@ class ClusterReconciler(Reconciler[HetznerCluster]):
         was_held = _bring_up_hold(cluster) is not None
         await self._take_workload_report(cluster)
         hold = _bring_up_hold(cluster)
+        await targets.note_leaving(self.manager, cluster)
         try:
             await self._build(await Scope.open(self.manager, cluster))
         except Waiting as obstacle:
@@ -95,7 +97,7 @@ class ClusterReconciler(Reconciler[HetznerCluster]):
                 placement.ensure,
             ),
             (BALANCER, spec.load_balancer, self._serve_endpoint),
-            (FIREWALLS, firewalls.in_use(scope), firewalls.ensure),
+            (firewalls.SYNCED, firewalls.in_use(scope), firewalls.ensure),
         ):
             try:
                 if in_use:

@@ -5,8 +5,9 @@ from ipaddress import ip_address
 
 from caph import clock
 from caph.api.base import Json
-from caph.api.cluster import Endpoint, LoadBalancerSpec, LoadBalancerStatus, TargetStatus
-from caph.balancer import plan
+from caph.api.cluster import Endpoint, LoadBalancerSpec
+from caph.api.cluster_status import LoadBalancerStatus, TargetStatus
+from caph.balancer import lending, plan
 from caph.balancer.apply import apply
 from caph.balancer.plan import Desired, Target
 from caph.cloud import listeners as api_listeners
@@ -82,18 +83,18 @@ async def sync(scope: Scope, spec: LoadBalancerSpec, network: Network | None, ba
     listeners, held = api_listeners.plan(spec, listen_port, balancer, machines)
     lent = ownership.KEEP in balancer.labels
     if lent:
-        added = [s["listen_port"] for s in listeners if not balancer.service(s["listen_port"])]
-        balancer = await scope.project.add_labels(balancer, {f"{ownership.LISTENER}{p}": "" for p in added})
-    labels = balancer.labels
+        added = [listener for listener in listeners if not balancer.service(listener["listen_port"])]
+        # Ours first: a value of the keep label that the user chose stays.
+        balancer = await scope.project.relabel(balancer, lambda labels: lending.labels(added, []) | labels)
     strays = [t for t in plan.targets_of(balancer) if t not in ours and await _is_stray(scope, t, lent)]
     desired = replace(
         _desired(scope, spec, network, listeners),
         targets=wanted,
-        owns_listener=lambda port: not lent or f"{ownership.LISTENER}{port}" in labels,
+        owns_listener=lambda port: not lent or lending.owns_listener(balancer, port),
         owns_target=lambda target: target in ours or target in strays,
     )
     try:
-        balancer, refused = await apply(scope.project, balancer, desired)
+        _, refused = await apply(scope.project, balancer, desired)
     finally:
         _publish(scope, scope.project.load_balancers.store.get(balancer.id) or balancer, listen_port)
     if held:
@@ -121,9 +122,9 @@ def _desired(scope: Scope, spec: LoadBalancerSpec, network: Network | None, list
 
 
 async def _is_stray(scope: Scope, target: Target, lent: bool) -> bool:
-    """A server that is gone, or another's. One of ours with no machine may be awaiting a restore."""
+    """What is gone, or another's. A server or address with no machine may be awaiting a restore."""
     if target.server_id is None:
-        return False
+        return target.ip in targets.leaving(scope.cluster)
     server = await scope.project.servers.confirmed(target.server_id)
     return server is None or not (lent or scope.owner.owns(server) or scope.owner.may_inherit(server))
 
@@ -150,7 +151,7 @@ async def _create(scope: Scope, spec: LoadBalancerSpec, network: Network | None)
 
 
 async def _borrow(scope: Scope, name: str) -> LoadBalancer:
-    labels = scope.owner.infrastructure_labels | {ownership.KEEP: "lent"}
+    labels = scope.owner.infrastructure_labels | {ownership.KEEP: lending.LENT}
     return await scope.project.add_labels(await _lendable(scope, name), labels)
 
 

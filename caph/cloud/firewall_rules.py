@@ -7,6 +7,7 @@ from caph.api.base import Json
 from caph.api.firewall import FirewallRule
 from caph.errors import Waiting
 
+FULL = "FirewallFull"
 _RANGES_PER_RULE = 100
 _MOST_RULES = 50
 _MOST_RANGES = 500
@@ -25,10 +26,10 @@ def plan(rules: Sequence[FirewallRule], peers: Mapping[str, Iterable[str]]) -> l
             planned.append(common | {side: ranges[start : start + _RANGES_PER_RULE]})
     if count > _MOST_RANGES or len(planned) > _MOST_RULES:
         raise Waiting(
-            "FirewallFull",
+            FULL,
             f"The firewall would need {count} address ranges in {len(planned)} rules, and Hetzner takes"
-            f" {_MOST_RANGES} in {_MOST_RULES}. It stays as it is, so new nodes are not let in. Join rules"
-            " that name the same peers into port ranges.",
+            f" {_MOST_RANGES} in {_MOST_RULES}. It stays as it is, and no server is added. Join rules"
+            " that name the same peers into port ranges, or into port: any.",
             passing=True,
         )
     return planned

@@ -9,20 +9,23 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 
 from caph.api.base import Key
-from caph.api.cluster import FirewallStatus
+from caph.api.cluster import HetznerCluster
+from caph.api.cluster_status import FirewallStatus
 from caph.api.firewall import FirewallRule, FirewallSpec
-from caph.api.machine import HCloudMachine, InfraMachine
+from caph.api.machine import HCloudMachine, HCloudMachineSpec, InfraMachine
 from caph.cloud import firewall_rules
 from caph.cloud.scope import Scope
 from caph.errors import Waiting
 from caph.hetzner import ownership
 from caph.hetzner.errors import CloudError
 from caph.hetzner.resources import Firewall, Server
+from caph.kube import conditions
 from caph.kube.cache import by_cluster
 from caph.kube.manager import cluster_key, is_control_plane
 
 Wanted = dict[str, list[FirewallRule]]
 
+SYNCED = "FirewallsSynced"
 _LABEL = "caph-firewall"
 # We cannot know the address that our own connections come from. It is there only during the installation.
 _RESCUE = [FirewallRule(description="caph writes the image", port="22", cidrs=["0.0.0.0/0", "::/0"])]
@@ -35,7 +38,12 @@ def in_use(scope: Scope) -> bool:
 async def ensure(scope: Scope) -> None:
     wanted, present, peers = _wanted(scope), await _by_key(scope), await _peers(scope)
     for key, rules in wanted.items():
-        planned = firewall_rules.plan(rules, peers)
+        try:
+            planned = firewall_rules.plan(rules, peers)
+        except Waiting as full:
+            # It leaves the cluster Ready, but unlike an outage it does not pass by itself.
+            conditions.put(scope.cluster, SYNCED, False, full.reason, full.message)
+            raise
         if key not in present:
             name = await scope.free_name(Firewall, f"{scope.cluster.name}-{key}")
             body = {"name": name, "rules": planned, "labels": scope.owner.labels | {_LABEL: key}}
@@ -52,13 +60,17 @@ async def ensure(scope: Scope) -> None:
 
 async def for_machine(scope: Scope, machine: HCloudMachine) -> list[Firewall]:
     """The firewalls that the machine's server must have now."""
-    specs = _specs(scope, machine)
+    specs = specs_for(scope.cluster, machine.spec)
     if not specs:
         return []
     keys, present = _cluster_rules(scope) | _machine_rules(scope, machine), await _by_key(scope)
     if not keys.keys() <= present.keys():
         message = "The machine's firewall is not there yet: see the HetznerCluster."
         raise Waiting("WaitingForFirewall", message, passing=True)
+    synced = scope.cluster.status.condition(SYNCED)
+    if synced and synced.reason == firewall_rules.FULL and not machine.status.addresses:
+        # It would become a Ready node whose pods no other node hears.
+        raise Waiting(synced.reason, synced.message)
     return [*(present[key] for key in keys), *await existing(scope, specs)]
 
 
@@ -75,7 +87,7 @@ async def existing(scope: Scope, specs: Iterable[FirewallSpec]) -> list[Firewall
 
 async def attach(scope: Scope, machine: HCloudMachine, server: Server) -> None:
     """Gives a running server the firewalls that it lacks, and takes away ours that it is done with."""
-    if not _specs(scope, machine):
+    if not specs_for(scope.cluster, machine.spec):
         return
     wanted, applied = await for_machine(scope, machine), {wall.id for wall in server.public_net.firewalls}
     missing = [wall for wall in wanted if wall.id not in applied]
@@ -111,11 +123,17 @@ async def _remove(scope: Scope, wall: Firewall) -> bool:
     return not others and await scope.project.delete(wall)
 
 
-def _specs(scope: Scope, machine: HCloudMachine) -> list[FirewallSpec]:
-    public = machine.spec.public_network
+def specs_for(cluster: HetznerCluster, machine: HCloudMachineSpec) -> list[FirewallSpec]:
+    """None for a server that has no public interface to filter."""
+    public = machine.public_network
     if public and not public.enable_ipv4 and not public.enable_ipv6:
         return []
-    return [spec for spec in (scope.cluster.spec.firewall, machine.spec.firewall) if spec]
+    return [spec for spec in (cluster.spec.firewall, machine.firewall) if spec]
+
+
+def lists_ipv6(cluster: HetznerCluster, some_have_only_ipv6: bool) -> bool:
+    """Each address counts against Hetzner's limit, so IPv6 ones are listed only where nodes use them."""
+    return some_have_only_ipv6 or cluster.spec.ccm.address_family in ("ipv6", "dualstack")
 
 
 def _wanted(scope: Scope) -> Wanted:
@@ -139,7 +157,7 @@ def _machine_rules(scope: Scope, machine: HCloudMachine) -> Wanted:
     if spec and spec.rules is not None:
         content = repr([sorted(rule.to_json().items()) for rule in spec.rules])
         wanted[f"machines-{hashlib.sha256(content.encode()).hexdigest()[:8]}"] = spec.rules
-    if machine.spec.image_url and not machine.spec.provider_id and _specs(scope, machine):
+    if machine.spec.image_url and not machine.spec.provider_id and specs_for(scope.cluster, machine.spec):
         wanted["rescue"] = _RESCUE
     return wanted
 
@@ -152,10 +170,7 @@ async def _peers(scope: Scope) -> dict[str, list[str]]:
     """Public addresses only, since that is all that a firewall sees."""
     servers = await scope.owned(Server)
     hosts = [m for m in scope.manager.machines_of(scope.cluster) if not isinstance(m, HCloudMachine)]
-    # Each address counts against Hetzner's limit, so IPv6 is listed only where nodes use it.
-    ipv6 = scope.cluster.spec.ccm.address_family in ("ipv6", "dualstack") or any(
-        s.ipv6 and not s.ipv4 for s in servers
-    )
+    ipv6 = lists_ipv6(scope.cluster, any(server.ipv6 and not server.ipv4 for server in servers))
 
     def addresses(servers: list[Server], hosts: list[InfraMachine]) -> list[str]:
         found = [ip for server in servers for ip in (server.ipv4, server.ipv6) if ip]

@@ -4,18 +4,19 @@ Subnets and routes have no labels, so what we add to a borrowed network is noted
 """
 
 import contextlib
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Network, ip_address
 
-from caph.api.base import Json
-from caph.api.cluster import ExistingNetwork, NetworkSpec, NetworkStatus
+from caph.api.cluster_status import NetworkStatus
+from caph.api.network import ExistingNetwork, NetworkSpec, VSwitchSpec
 from caph.cloud.scope import Scope
 from caph.errors import Waiting
 from caph.hetzner import ownership
-from caph.hetzner.resources import Network, Route, Server
+from caph.hetzner.resources import LoadBalancer, Network, Route, Server, Subnet
 
 _SUBNET_LABEL = "caph-subnet-"
 _NAT_LABEL = "caph-nat-"
-_DEFAULT = "0.0.0.0/0"
+_VSWITCH_LABEL = "caph-vswitch-"
+DEFAULT_ROUTE = "0.0.0.0/0"
 
 
 def own_range(scope: Scope) -> str | None:
@@ -35,7 +36,7 @@ async def require(scope: Scope) -> Network:
     """The network, once the cluster's subnet is in it."""
     network, spec = await find(scope), scope.cluster.spec.network
     if network and spec and _has_subnet(network, spec.subnet_cidr_block):
-        check_subnet(scope, network, spec.subnet_cidr_block)
+        _check_subnet(scope, network, _cloud_subnet(spec))
         return network
     raise Waiting(
         "WaitingForNetwork", "The private network is not there: see the HetznerCluster.", passing=True
@@ -43,17 +44,31 @@ async def require(scope: Scope) -> Network:
 
 
 async def ensure(scope: Scope) -> None:
-    spec = scope.cluster.spec.network
+    spec, vswitch = scope.cluster.spec.network, scope.cluster.spec.v_switch
     assert spec
-    subnet = {"type": "cloud", "ip_range": spec.subnet_cidr_block, "network_zone": spec.network_zone}
-    network = await find(scope) or await (
-        borrow(scope, spec) if spec.existing else _create(scope, spec, subnet)
-    )
-    await _add_subnet(scope, network, subnet)
+    network = await find(scope) or await (borrow(scope, spec) if spec.existing else _create(scope, spec))
+    await _add_subnet(scope, network, _cloud_subnet(spec))
     if spec.nat_gateway:
         await _add_default_route(scope, network, spec.nat_gateway)
     attached = [server.id for server in await scope.owned(Server) if server.private_ip(network.id)]
-    scope.cluster.status.network_status = NetworkStatus(id=network.id, attached_servers=attached or None)
+    status = NetworkStatus(id=network.id, ip_range=network.ip_range, attached_servers=attached or None)
+    scope.cluster.status.network_status = status
+    if vswitch:
+        await _add_vswitch(scope, network, vswitch)
+        status.v_switch_id = vswitch.id
+
+
+async def check_vswitch_free(scope: Scope) -> None:
+    """Hetzner joins a vSwitch to one network only."""
+    vswitch, own = scope.cluster.spec.v_switch, await find(scope)
+    if vswitch is None or (own and _has_subnet(own, vswitch.subnet_cidr_block)):
+        return
+    await scope.project.networks.load(55)
+    for network in scope.project.networks.store.all():
+        for subnet in network.subnets:
+            if subnet.vswitch_id == vswitch.id:
+                message = f"The vSwitch {vswitch.id} is the subnet {subnet.ip_range} of {network} already."
+                raise Waiting("VSwitchInUse", f"{message} Remove that subnet, or name another vSwitch.", 60)
 
 
 async def borrow(scope: Scope, spec: NetworkSpec) -> Network:
@@ -64,23 +79,25 @@ async def borrow(scope: Scope, spec: NetworkSpec) -> Network:
     raise Waiting("NetworkNotFound", message, 60)
 
 
-def check_subnet(scope: Scope, network: Network, ip_range: str) -> None:
+def _check_subnet(scope: Scope, network: Network, wanted: Subnet) -> None:
     """Raises unless the cluster may have that subnet in the network, or has it already."""
-    wanted, holder = IPv4Network(ip_range), network.labels.get(_subnet_label(ip_range), scope.suffix)
-    taken = [
-        s.ip_range
-        for s in network.subnets
-        if s.ip_range != ip_range and wanted.overlaps(IPv4Network(s.ip_range))
-    ]
-    if not wanted.subnet_of(IPv4Network(network.ip_range)):
+    ip_range = IPv4Network(wanted.ip_range)
+    others = [s.ip_range for s in network.subnets if not _is_same(s, wanted)]
+    others += [route.destination for route in network.routes if route.destination != DEFAULT_ROUTE]
+    taken = [other for other in others if ip_range.overlaps(IPv4Network(other))]
+    zones = {subnet.network_zone for subnet in network.subnets} - {wanted.network_zone}
+    holders = {network.labels.get(label, scope.suffix) for label in _claims(wanted)}
+    if not ip_range.subnet_of(IPv4Network(network.ip_range)):
         problem = f"lies outside {network.ip_range}, the range of {network}"
     elif taken:
         problem = f"overlaps {', '.join(taken)} in {network}"
-    elif holder != scope.suffix or (ownership.of(network) or scope.owner) != scope.owner:
+    elif zones:
+        problem = f"is for {wanted.network_zone}, but {network} lies in {', '.join(sorted(zones))}"
+    elif holders != {scope.suffix} or (ownership.of(network) or scope.owner) != scope.owner:
         problem = f"cannot be had: it or {network} belongs to another cluster"
     else:
         return
-    raise Waiting("SubnetUnavailable", f"The subnet {ip_range} {problem}. Choose another.", 300)
+    raise Waiting("SubnetUnavailable", f"The subnet {wanted.ip_range} {problem}. Choose another.", 300)
 
 
 async def give_back(scope: Scope) -> None:
@@ -88,9 +105,7 @@ async def give_back(scope: Scope) -> None:
     network = await find(scope, max_age=0) if own_range(scope) else None
     if network is None:
         return
-    members = [*await scope.project.servers.all(), *await scope.project.load_balancers.all()]
-    nets = [net for member in members for net in member.private_net if net.network == network.id]
-    held = {IPv4Address(ip) for net in nets for ip in (net.ip, *net.alias_ips)}
+    held = addresses_of(await members(scope, network), network)
     added = [
         s.ip_range for s in network.subnets if network.labels.get(_subnet_label(s.ip_range)) == scope.suffix
     ]
@@ -105,9 +120,27 @@ async def give_back(scope: Scope) -> None:
     await scope.project.relabel(network, lambda labels: _without_notes(labels, scope.suffix))
 
 
+async def members(scope: Scope, network: Network) -> list[Server | LoadBalancer]:
+    everyone: list[Server | LoadBalancer] = [
+        *await scope.project.servers.all(),
+        *await scope.project.load_balancers.all(),
+    ]
+    return [member for member in everyone if member.private_ip(network.id)]
+
+
+def addresses_of(members: list[Server | LoadBalancer], network: Network) -> set[IPv4Address]:
+    """Their own in the network, and those of the hosts that they send traffic to."""
+    nets = [net for member in members for net in member.private_net if net.network == network.id]
+    targets = [
+        t.ip.ip for member in members if isinstance(member, LoadBalancer) for t in member.targets if t.ip
+    ]
+    found = map(ip_address, [*targets, *(ip for net in nets for ip in (net.ip, *net.alias_ips))])
+    return {address for address in found if isinstance(address, IPv4Address)}
+
+
 def _is_our_route(scope: Scope, network: Network, route: Route, held: set[IPv4Address]) -> bool:
     """The default route, if we are its last user, or one through an address that a server of ours had."""
-    if route.destination == _DEFAULT:
+    if route.destination == DEFAULT_ROUTE:
         spec = scope.cluster.spec.network
         users = {key for key in network.labels if key.startswith(_NAT_LABEL)}
         return spec is not None and route.gateway == spec.nat_gateway and users == {_NAT_LABEL + scope.suffix}
@@ -125,9 +158,8 @@ def _is_our_route(scope: Scope, network: Network, route: Route, held: set[IPv4Ad
 
 
 def _without_notes(labels: dict[str, str], suffix: str) -> dict[str, str]:
-    return {
-        k: v for k, v in labels.items() if not (k.startswith((_SUBNET_LABEL, _NAT_LABEL)) and v == suffix)
-    }
+    notes = (_SUBNET_LABEL, _NAT_LABEL, _VSWITCH_LABEL)
+    return {key: value for key, value in labels.items() if not (key.startswith(notes) and value == suffix)}
 
 
 async def _find_existing(scope: Scope, existing: ExistingNetwork, max_age: float | None) -> Network | None:
@@ -140,39 +172,62 @@ async def _find_existing(scope: Scope, existing: ExistingNetwork, max_age: float
     return next(noted, None) or await networks.named(existing.name or "")
 
 
-async def _create(scope: Scope, spec: NetworkSpec, subnet: Json) -> Network:
+async def _create(scope: Scope, spec: NetworkSpec) -> Network:
     body = {
         "name": await scope.free_name(Network, scope.cluster.name),
         "ip_range": spec.cidr_block,
-        "subnets": [subnet],
+        "subnets": [_cloud_subnet(spec).model_dump(exclude_none=True)],
         "labels": scope.owner.infrastructure_labels,
     }
     return await scope.project.create(Network, body)
 
 
-async def _add_subnet(scope: Scope, network: Network, subnet: Json) -> None:
+def _cloud_subnet(spec: NetworkSpec) -> Subnet:
+    return Subnet(type="cloud", ip_range=spec.subnet_cidr_block, network_zone=spec.network_zone)
+
+
+async def _add_vswitch(scope: Scope, network: Network, spec: VSwitchSpec) -> None:
+    await check_vswitch_free(scope)
+    subnet = Subnet(
+        type="vswitch", ip_range=spec.subnet_cidr_block, network_zone="eu-central", vswitch_id=spec.id
+    )
+    await _add_subnet(scope, scope.project.networks.store.get(network.id) or network, subnet)
+
+
+async def _add_subnet(scope: Scope, network: Network, subnet: Subnet) -> None:
     """One that exists already is used as it is, and stays when the cluster goes."""
-    check_subnet(scope, network, subnet["ip_range"])
-    if _has_subnet(network, subnet["ip_range"]):
-        return
+    _check_subnet(scope, network, subnet)
+    present = _has_subnet(network, subnet.ip_range)
     if own_range(scope):
-        label = _subnet_label(subnet["ip_range"])
-        network = await scope.project.relabel(network, lambda labels: {label: scope.suffix} | labels)
-        check_subnet(scope, network, subnet["ip_range"])  # Another cluster may have been quicker.
-    async with scope.project.edit(network) as edit:
-        await edit.act("add_subnet", subnet)
+        notes = [label for label in _claims(subnet) if not (present and label.startswith(_SUBNET_LABEL))]
+        network = await scope.project.relabel(network, lambda old: dict.fromkeys(notes, scope.suffix) | old)
+        _check_subnet(scope, network, subnet)  # Another cluster may have been quicker.
+    if not present:
+        async with scope.project.edit(network) as edit:
+            await edit.act("add_subnet", subnet.model_dump(exclude_none=True))
+
+
+def _claims(subnet: Subnet) -> list[str]:
+    """The labels that reserve it. Hetzner does not know hosts' addresses, so two clusters would clash."""
+    vswitch = [f"{_VSWITCH_LABEL}{subnet.vswitch_id}"] if subnet.vswitch_id else []
+    return [_subnet_label(subnet.ip_range), *vswitch]
+
+
+def _is_same(subnet: Subnet, other: Subnet) -> bool:
+    """Not by type, since `server` is an older name for `cloud`."""
+    return (subnet.ip_range, subnet.vswitch_id) == (other.ip_range, other.vswitch_id)
 
 
 async def _add_default_route(scope: Scope, network: Network, gateway: str) -> None:
     """Clusters in one network share the route, and the last one that we added it for takes it away."""
-    present = next((route for route in network.routes if route.destination == _DEFAULT), None)
+    present = next((route for route in network.routes if route.destination == DEFAULT_ROUTE), None)
     if present and present.gateway != gateway:
         message = f"The default route of {network} goes through {present.gateway}, not natGateway {gateway}."
         raise Waiting("DefaultRouteDiffers", f"{message} Remove that route.", 300)
     if own_range(scope) and (not present or any(key.startswith(_NAT_LABEL) for key in network.labels)):
         await scope.project.add_labels(network, {_NAT_LABEL + scope.suffix: scope.suffix})
     if not present:
-        route = Route(destination=_DEFAULT, gateway=gateway)
+        route = Route(destination=DEFAULT_ROUTE, gateway=gateway)
         async with scope.project.edit(network) as edit:
             if route not in (scope.project.networks.store.get(network.id) or network).routes:
                 await edit.act("add_route", route.model_dump())

@@ -6,7 +6,8 @@ import re
 
 from caph import wake
 from caph.api.base import Key
-from caph.api.cluster import PlacementGroupSpec, PlacementGroupStatus
+from caph.api.cluster import PlacementGroupSpec
+from caph.api.cluster_status import PlacementGroupStatus
 from caph.api.machine import HCloudMachine
 from caph.cloud.scope import Scope
 from caph.errors import Waiting

@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 import aiohttp
 
 from caph import clock, wake
-from caph.api.cluster import LoadBalancerSpec
+from caph.api import names
+from caph.api.cluster import HetznerCluster, LoadBalancerSpec
 from caph.api.machine import InfraMachine
 from caph.balancer.plan import Target, targets_of
 from caph.cloud.scope import Scope
 from caph.hetzner.resources import LoadBalancer
+from caph.kube.manager import Manager
 from caph.kube.reconciler import REACHABLE
 
 _PROBE_SECONDS = 2
@@ -70,6 +72,24 @@ async def decide(
     return wanted, [target for member in members for target in member.targets]
 
 
+async def note_leaving(manager: Manager, cluster: HetznerCluster) -> None:
+    """Remembers the addresses of hosts in deletion for as long as they are targets.
+
+    If Hetzner cannot be reached, such a machine goes first, and nothing else would tell its address from
+    one that the user added.
+    """
+    if balancer := cluster.status.control_plane_load_balancer:
+        deleting = [machine for machine in manager.control_planes_of(cluster) if machine.deleting]
+        addresses = {ip for m in deleting for ip in (*m.public_addresses, *m.private_addresses)}
+        noted = [t.ip for t in balancer.targets if t.ip and t.ip in addresses | leaving(cluster)]
+        annotation = {names.LEAVING_TARGETS: " ".join(sorted(noted)) or None}
+        await manager.cache(HetznerCluster).annotate(cluster, annotation)
+
+
+def leaving(cluster: HetznerCluster) -> set[str]:
+    return set(cluster.metadata.annotations.get(names.LEAVING_TARGETS, "").split())
+
+
 def _healthy(balancer: LoadBalancer, listen_port: int) -> set[Target]:
     return {Target.of(target) for target in balancer.targets if target.healthy(listen_port)}
 
@@ -118,6 +138,11 @@ async def _targets(
         return (Target(server_id=server.id, private=private),)
     if not infra.spec.provider_id:
         return ()
+    if vswitch := scope.cluster.spec.v_switch:
+        # A host from before the vSwitch has no such address, and Go CAPH reported public ones as internal.
+        subnet = ip_network(vswitch.subnet_cidr_block)
+        if private_ip := next((ip for ip in infra.private_addresses if ip_address(ip) in subnet), None):
+            return (Target(ip=private_ip),)
     versions = {"ipv4": (4,), "ipv6": (6,)}.get(spec.target_address_family or "", (4, 6))
     return tuple(Target(ip=ip) for ip in infra.public_addresses if ip_address(ip).version in versions)
 

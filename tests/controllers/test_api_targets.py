@@ -2,8 +2,10 @@
 
 import pytest
 
+from caph.sandbox.cloud.resources import Target
 from caph.sandbox.objects import timestamp
 from tests.harness import consistently, eventually
+from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
 
 pytestmark = pytest.mark.world(speed=10)
 NO_GATE = {"cloudControllerManager": {"mode": "external", "gate": False}}
@@ -85,3 +87,22 @@ async def test_the_target_of_a_server_that_is_gone_is_removed(world):
     (balancer,) = world.project.load_balancers.values()
     world.project.delete_server(machine.server)
     await eventually(lambda: balancer.targets == [])
+
+
+@pytest.mark.world(speed=20)
+async def test_the_address_of_a_host_that_went_during_an_outage_is_removed_and_the_users_stays(world):
+    cluster = await world.cluster(spec=ROBOT_CLUSTER)
+    await add_host(world)
+    machine = await add_machine(cluster, control_plane=True)
+    (balancer,) = world.project.load_balancers.values()
+    await eventually(lambda: len(balancer.targets) == 2)
+    balancer.targets.append(users := Target("ip", world.account.add_host().ip))
+
+    outage = world.project.faults.fail("POST */remove_target", "maintenance", count=None)
+    await machine.delete(wait=False)
+    await machine.condition("Ready", False, "LeavingLoadBalancer")
+    await outage.struck.wait()
+    await machine.patch({"metadata": {"finalizers": None}})  # As at the end of its hour of patience.
+    await world.controller.restart()
+    outage.clear()
+    await eventually(lambda: balancer.targets == [users])

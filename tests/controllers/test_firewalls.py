@@ -3,7 +3,11 @@
 import pytest
 
 from caph.sandbox.cloud.resources import Target
+from caph.sandbox.robot import root_archive
+from tests.controllers.metal.support import IMAGE_COMMAND
 from tests.harness import eventually
+from tests.harness.hosts import ROBOT_CLUSTER
+from tests.harness.services import add_node, add_service
 
 pytestmark = pytest.mark.world(speed=20)
 KUBELET = {"port": "10250", "peers": ["nodes"]}
@@ -80,3 +84,53 @@ async def test_a_server_with_no_public_interface_gets_no_firewall(world):
     cluster = await world.cluster(spec={"firewall": {"rules": [KUBELET]}})
     machine = await cluster.machine("private", {"publicNetwork": {"enableIPv4": False, "enableIPv6": False}})
     assert names(world, machine) == set()
+
+
+async def test_the_load_balancer_of_a_service_is_let_in_for_as_long_as_it_exists(world):
+    node_ports = {"port": "30000-32767", "peers": ["loadBalancers"]}
+    cluster = await world.cluster(spec={"firewall": {"rules": [node_ports]}}, workload=True)
+    api = await cluster.field("spec.controlPlaneEndpoint.host")
+    await add_node(world, cluster.workload, "one")
+    service = await add_service(world, cluster.workload)
+    public, *_ = await service.addresses()
+    await eventually(lambda: sources(world, "30000-32767") == {api, public})
+    await service.delete()
+    await eventually(lambda: sources(world, "30000-32767") == {api})
+
+
+async def test_a_full_firewall_is_reported_and_no_further_server_is_bought_until_it_has_room(world):
+    fixed = [{"port": "22", "cidrs": [f"192.0.{block}.{n}/32" for n in range(100)]} for block in range(5)]
+    cluster = await world.cluster(spec={"firewall": {"rules": [*fixed, KUBELET]}})
+    first = await cluster.machine("first")
+    await cluster.condition("FirewallsSynced", False, "FirewallFull", says="501")
+    second = await cluster.machine("second", wait=False)
+    await second.condition("Ready", False, "FirewallFull")
+    assert len(world.project.servers) == 1
+    await cluster.condition("Ready", True)
+
+    await cluster.patch_spec({"firewall": {"rules": [KUBELET]}})
+    await second.provisioned()
+    await eventually(lambda: sources(world, "10250") == {first.server.ipv4, second.server.ipv4})
+
+
+@pytest.mark.world(speed=10)
+async def test_ssh_is_open_to_a_server_only_while_its_image_is_written(world, tmp_path):
+    (tmp_path / "write").write_text(IMAGE_COMMAND)
+    world.controller.env["CAPH_IMAGE_COMMAND_DIR"] = str(tmp_path)
+    await world.controller.restart()
+    world.hetzner.robot.attach(world.project)
+    url = "https://images.example/disk.raw"
+    world.hetzner.robot.internet.publish(url, root_archive({"/usr/bin/cloud-init": ""}, compression=""))
+    cluster = await world.cluster(spec=ROBOT_CLUSTER | {"firewall": {"rules": [KUBELET]}})
+    plain, seen = await cluster.machine("plain"), []
+
+    async def look(_):
+        seen.append((names(world, machine), names(world, plain), sources(world, "22")))
+
+    world.project.faults.before("POST */enable_rescue", look)
+    world.project.faults.before("POST */poweroff", look)
+    spec = {"imageName": None, "imageURL": url, "imageURLCommand": "write"}
+    machine = await cluster.machine("written", spec, wait=False)
+    await machine.provisioned()
+    assert seen == [({"demo-cluster", "demo-rescue"}, {"demo-cluster"}, {"0.0.0.0/0", "::/0"})] * 2
+    await eventually(lambda: names(world, machine) == {"demo-cluster"} and not sources(world, "22"))

@@ -5,6 +5,7 @@ import pytest
 from caph.sandbox.objects import merged
 from tests.harness import ApiError, manifest
 from tests.harness.clusters import CLUSTER_SPEC, INFRASTRUCTURE
+from tests.harness.handles import Handle
 
 pytestmark = pytest.mark.world(start=False)
 MACHINE = {"type": "cpx22", "imageName": "ubuntu-24.04"}
@@ -100,9 +101,10 @@ async def test_a_wrong_manifest_is_refused_with_the_fields_name(world, kind, cha
         await world.kube.create(build(kind, changes))
 
 
-async def test_a_vswitch_can_be_added_later_but_not_changed(world):
-    await world.kube.apply(build("HetznerCluster"))
-    await world.kube.apply(build("HetznerCluster", vswitch()))
+async def test_a_vswitch_can_be_added_later_and_corrected_until_it_has_joined_the_network(world):
+    for changes in (None, vswitch(id=2), None, vswitch()):
+        await world.kube.apply(build("HetznerCluster", changes))
+    await Handle(world.kube, "HetznerCluster", "example").patch_status({"networkStatus": {"vSwitchID": 1}})
     for changes in (vswitch(id=2), vswitch("10.0.2.0/24"), None):
         with pytest.raises(ApiError, match="vSwitch cannot be changed or removed"):
             await world.kube.apply(build("HetznerCluster", changes))

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import socket
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -44,6 +45,7 @@ class Traffic:
         self._tasks = tasks
         self._working: set[tuple[int, int]] = set()
         self._relays: dict[tuple[int, int], Relay] = {}
+        self._private_turns: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
         self._listeners_changed = asyncio.Event()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -67,6 +69,12 @@ class Traffic:
         if target.value in self.overrides:
             return self.overrides[target.value] and (target.type == "ip" or host is not None)
         return host is not None and _accepts(host, service.health_check.port)
+
+    def private_route(self, address: str, port: int) -> Address | None:
+        """Where a connection to a load balancer's private address ends. Networks may repeat an address."""
+        found = [lb for lb in self._inventory.load_balancers.values() if address in lb.private_ips]
+        balancer = min(found, key=lambda lb: lb.public_interface, default=None)
+        return self._pick(balancer, port, self._private_turns[balancer.id, port]) if balancer else None
 
     def balancers_of(self, server: Server) -> list[LoadBalancer]:
         return [
@@ -109,17 +117,20 @@ class Traffic:
             await self._relays.pop(key).stop()
         for key in wanted.keys() - self._relays.keys():
             balancer, port = wanted[key], key[1]
-            pick = partial(self._pick, balancer, port, itertools.count())
+            pick = partial(self._pick_publicly, balancer, port, itertools.count())
             relay = self._relays[key] = Relay(balancer.primary_ips["ipv4"].ip, port, pick)
             try:
                 await relay.start()
             except OSError as error:
                 log.warning("%s does not forward port %d: %s", balancer, port, error)
 
+    def _pick_publicly(self, balancer: LoadBalancer, port: int, turns: Iterator[int]) -> Address | None:
+        return self._pick(balancer, port, turns) if balancer.public_interface else None
+
     def _pick(self, balancer: LoadBalancer, port: int, turns: Iterator[int]) -> Address | None:
         """The next healthy target in turn."""
         service, targets = balancer.services.get(port), self._targets(balancer)
-        if service is None or not balancer.public_interface:
+        if service is None:
             return None
         for turn in itertools.islice(turns, len(targets)):
             target = targets[turn % len(targets)]
