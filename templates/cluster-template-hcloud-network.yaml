@@ -47,6 +47,13 @@ spec:
   sshKeys:
     hcloud:
       - name: "${SSH_KEY_NAME}"
+  # Cloud servers drop all other public traffic, SSH included. A CNI other than Cilium needs its own ports here.
+  firewall:
+    rules:
+      - {description: Kubernetes API, port: "6443", peers: [loadBalancers, nodes]}
+      - {description: etcd, port: "2379-2380", peers: [controlPlanes]}
+      - {description: kubelet, port: "10250", peers: [nodes]}
+      - {description: Node ports of Services, port: "30000-32767", peers: [loadBalancers]}
   hcloudPlacementGroups:
     - name: control-plane
       type: spread

@@ -143,6 +143,18 @@ spec:
       required: false
       schema:
         openAPIV3Schema: {"type": "object", "properties": {"enabled": {"type": "boolean"}, "cidrBlock": {"type": "string"}, "subnetCidrBlock": {"type": "string"}, "networkZone": {"type": "string"}}}
+    - name: vSwitch
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "object", "properties": {"id": {"type": "integer"}, "subnetCidrBlock": {"type": "string"}}}
+    - name: firewallRules
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "array", "items": {"type": "object", "properties": {"description": {"type": "string"}, "direction": {"type": "string"}, "protocol": {"type": "string"}, "port": {"type": "string"}, "cidrs": {"type": "array", "items": {"type": "string"}}, "peers": {"type": "array", "items": {"type": "string"}}}}}
+    - name: existingFirewalls
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "array", "items": {"type": "string"}}
     - name: hcloudControlPlaneMachineType
       required: false
       schema:
@@ -289,6 +301,39 @@ spec:
             - op: add
               path: /spec/template/spec/hcloudNetwork
               valueFrom: {"variable": "hcloudNetwork"}
+    - name: vSwitch
+      enabledIf: "{{ if .vSwitch }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+            kind: HetznerClusterTemplate
+            matchResources: {"infrastructureCluster": true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/vSwitch
+              valueFrom: {"variable": "vSwitch"}
+    - name: firewallRules
+      enabledIf: "{{ if .firewallRules }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+            kind: HetznerClusterTemplate
+            matchResources: {"infrastructureCluster": true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/firewall/rules
+              valueFrom: {"variable": "firewallRules"}
+    - name: existingFirewalls
+      enabledIf: "{{ if .existingFirewalls }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+            kind: HetznerClusterTemplate
+            matchResources: {"infrastructureCluster": true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/firewall/existing
+              valueFrom: {"variable": "existingFirewalls"}
     - name: hcloudControlPlaneMachineType
       definitions:
         - selector:
@@ -447,6 +492,17 @@ spec:
             name: sshkey-name
             publicKey: ssh-publickey
             privateKey: ssh-privatekey
+      # Cloud servers drop all other public traffic, SSH included. A CNI other than Cilium needs its own ports here.
+      firewall:
+        rules:
+          - {description: Kubernetes API, port: "6443", peers: [loadBalancers, nodes]}
+          - {description: etcd, port: "2379-2380", peers: [controlPlanes]}
+          - {description: kubelet, port: "10250", peers: [nodes]}
+          - {description: Cilium VXLAN, protocol: udp, port: "8472", peers: [nodes]}
+          - {description: Cilium WireGuard, protocol: udp, port: "51871", peers: [nodes]}
+          - {description: Cilium health, port: "4240", peers: [nodes]}
+          - {description: Cilium health, protocol: icmp, peers: [nodes]}
+          - {description: Node ports of Services, port: "30000-32767", peers: [loadBalancers]}
       # Bare-metal workers can join at any time, so pods always use the overlay.
       cloudControllerManager:
         routes: false
