@@ -1,12 +1,14 @@
 """`caph demo`: build, scale and delete a cluster in the sandbox."""
 
 import argparse
-import time
 from functools import partial
+from pathlib import Path
 
 from caph.cli.sandbox import FAILED, add_folder_argument, console, run_in_sandbox
+from caph.sandbox import picture
 from caph.sandbox.demo import Demo
 from caph.sandbox.sandbox import Sandbox
+from caph.sandbox.view import View
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long a step may take before it counts as stuck (default: %(default)s)",
     )
+    parser.add_argument(
+        "--picture", type=_file_to_write, metavar="FILE", help="save the final screen as an SVG picture"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -30,13 +35,16 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 async def _demonstrate(arguments: argparse.Namespace, sandbox: Sandbox) -> int:
-    started = time.monotonic()
-    leftovers = await Demo(sandbox, console, not arguments.cloud_only, arguments.timeout).run()
-    cloud, robot = sandbox.project.requests, sandbox.account.requests
-    console.print(
-        f"\nFinished in {time.monotonic() - started:.0f} s, against a simulated Hetzner.", style="bold"
-    )
-    console.print(f"Cloud API requests: {len(cloud)}, of which {len(cloud.writes)} were writes")
-    console.print(f"Robot requests: {len(robot)}")
-    console.print(f"Left behind: {', '.join(leftovers) or 'nothing'}", style="red" if leftovers else "green")
+    view = View(console)
+    leftovers = await Demo(sandbox, view, not arguments.cloud_only, arguments.timeout).run()
+    if arguments.picture:
+        arguments.picture.write_text(picture.svg("caph demo", view.screen), encoding="utf-8")
     return FAILED if leftovers else 0
+
+
+def _file_to_write(text: str) -> Path:
+    """Refused now, not after minutes of work."""
+    file = Path(text)
+    if file.is_dir() or not file.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{file} is not a file name in a folder that exists")
+    return file

@@ -109,6 +109,7 @@ async def _write_env(sandbox: Sandbox) -> Path:
     variables = {
         **sandbox.management.tool_environment,
         **sandbox.hetzner.environment,
+        "SANDBOX_VPN": sandbox.vpn.url,
         "HCLOUD_TOKEN": sandbox.project.token,
         "SSH_KEY_NAME": SSH_KEY_NAME,
         "BAREMETAL_POOL": HOST_POOL,

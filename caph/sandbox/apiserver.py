@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 import aiohttp
 import yaml
 
 from caph.sandbox import toolchain
 from caph.sandbox.kube import Kube, Object
+from caph.sandbox.lifetime import Lifetime
 from caph.sandbox.objects import encode
 from caph.sandbox.pki import KeyPair, new_key
 from caph.sandbox.processes import Daemon, free_port
@@ -51,8 +51,8 @@ async def run_etcd(folder: Path) -> AsyncIterator[str]:
         await daemon.stop()
 
 
-class ApiServer:
-    """A kube-apiserver on loopback, as an async context manager. `kube` is its administrator."""
+class ApiServer(Lifetime):
+    """A kube-apiserver on loopback. `kube` is its administrator."""
 
     def __init__(self, folder: Path, etcd: str, ca: KeyPair | None = None, flags: Sequence[str] = ()) -> None:
         folder.mkdir(mode=0o700)
@@ -123,16 +123,8 @@ class ApiServer:
         await self.stop()
         await self.kube.aclose()
 
-    async def __aenter__(self) -> Self:
-        try:
-            await self.start()
-        except BaseException:
-            await self.close()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def _open(self) -> None:
+        await self.start()
 
     async def _ready(self) -> bool:
         # This Service is the last thing that a new server makes for itself.

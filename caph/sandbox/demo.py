@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 
 import yaml
-from rich.console import Console
 
 from caph.sandbox.errors import SandboxError
 from caph.sandbox.hetzner import HOST_POOL
@@ -21,16 +20,16 @@ MIXED_FLAVOR = "hetzner-hcloud-control-planes"
 
 
 class Demo:
-    def __init__(self, sandbox: Sandbox, console: Console, metal: bool, patience: float) -> None:
+    def __init__(self, sandbox: Sandbox, view: View, metal: bool, patience: float) -> None:
         self.sandbox = sandbox
         self.kube = sandbox.management.kube
-        self.console = console
-        self.view = View(console)
+        self.view = view
         self.hosts = 1 if metal else 0
         self.patience = patience
 
     async def run(self) -> list[str]:
         """Go through every step, and return what is left at Hetzner."""
+        started = time.monotonic()
         await self.sandbox.management.apply(await self._manifests())
         wish = f"{CONTROL_PLANES} control planes and {WORKERS} workers"
         metal = ", and a bare-metal worker on RAID 1" if self.hosts else ""
@@ -39,7 +38,16 @@ class Demo:
         await self._grow(f"Scaling to {MORE_WORKERS} cloud workers", MORE_WORKERS)
         await self.kube.delete("Cluster", NAME)
         await self._follow("Deleting the cluster", lambda root: root is None)
-        return await self._leftovers()
+        leftovers = await self._leftovers()
+        self._sum_up(time.monotonic() - started, leftovers)
+        return leftovers
+
+    def _sum_up(self, seconds: float, leftovers: list[str]) -> None:
+        cloud, robot = self.sandbox.project.requests, self.sandbox.account.requests
+        self.view.say(f"\nFinished in {seconds:.0f} s, against a simulated Hetzner.", "bold")
+        self.view.say(f"Cloud API requests: {len(cloud)}, of which {len(cloud.writes)} were writes")
+        self.view.say(f"Robot requests: {len(robot)}")
+        self.view.say(f"Left behind: {', '.join(leftovers) or 'nothing'}", "red" if leftovers else "green")
 
     async def _manifests(self) -> str:
         if not self.hosts:
@@ -63,7 +71,7 @@ class Demo:
         ready = sum(is_true(node, "Ready") for node in nodes)
         if ready != wanted:
             raise SandboxError(f"Cluster API reports {wanted} ready machines, but {ready} nodes are Ready.")
-        self.console.print(f"{ready} of {wanted} nodes are Ready in the workload cluster.")
+        self.view.say(f"{ready} of {wanted} nodes are Ready in the workload cluster.")
 
     async def _follow(self, title: str, is_over: Callable[[Row | None], bool]) -> None:
         deadline = time.monotonic() + self.patience

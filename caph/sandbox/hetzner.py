@@ -1,14 +1,12 @@
 """A simulated Hetzner with one customer: a Cloud project, a Robot account and an SSH key."""
 
-from contextlib import AsyncExitStack
-from typing import Self
-
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from caph.sandbox.clock import Clock
 from caph.sandbox.cloud import Cloud, Timings
 from caph.sandbox.kube import Object
+from caph.sandbox.lifetime import Lifetime
 from caph.sandbox.objects import INFRASTRUCTURE, manifest, secret
 from caph.sandbox.robot import Robot
 
@@ -21,8 +19,8 @@ HOST_POOL = "sandbox"
 LIFELIKE = Timings(read=0.1, write=0.4, boot=(2, 4), shutdown=1, network_lock=0.4)
 
 
-class Hetzner:
-    """Serves both APIs on loopback, as an async context manager."""
+class Hetzner(Lifetime):
+    """Serves both APIs on loopback."""
 
     def __init__(self, speed: float = 1.0, timings: Timings | None = None) -> None:
         self.clock = Clock(speed)
@@ -36,7 +34,6 @@ class Hetzner:
         self.private_key = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
         self.public_key = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
         self.project.add_ssh_key(SSH_KEY_NAME, self.public_key)
-        self._exits = AsyncExitStack()
 
     @property
     def environment(self) -> dict[str, str]:
@@ -67,13 +64,7 @@ class Hetzner:
         metadata = {"labels": {"baremetal-pool": HOST_POOL}}
         return manifest(INFRASTRUCTURE, "HetznerBareMetalHost", f"host-{host.number}", metadata, spec=spec)
 
-    async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as exits:
-            for service in (self.robot, self.cloud):
-                await service.start()
-                exits.push_async_callback(service.stop)
-            self._exits = exits.pop_all()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._exits.aclose()
+    async def _open(self) -> None:
+        for service in (self.robot, self.cloud):
+            await service.start()
+            self._exits.push_async_callback(service.stop)

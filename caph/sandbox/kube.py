@@ -35,12 +35,13 @@ class Resource:
 class Kube:
     """One API server, as one user, with a default namespace."""
 
-    def __init__(self, url: str, ca: str, token: str) -> None:
+    def __init__(self, url: str, ca: str, token: str, proxy: str | None = None) -> None:
         self.namespace = "default"
         self._session = aiohttp.ClientSession(
             url,
             headers={"Authorization": f"Bearer {token}"},
             connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=ca)),
+            proxy=proxy,
         )
         self._impersonation: list[tuple[str, str]] = []
         self._resources: dict[str, Resource] = {}

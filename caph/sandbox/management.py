@@ -2,10 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from caph.sandbox import toolchain
 from caph.sandbox.admission import adapt_clusters
@@ -13,8 +11,10 @@ from caph.sandbox.apiserver import THRIFTY_GO, ApiServer, answers
 from caph.sandbox.controller import Controller, Entry
 from caph.sandbox.install import CRD, NAMESPACE, SHIPPED, install_crds, install_provider
 from caph.sandbox.kube import Object
+from caph.sandbox.lifetime import Lifetime
 from caph.sandbox.objects import dig
 from caph.sandbox.processes import Daemon, free_port, output_of
+from caph.sandbox.vpn import Vpn
 
 FEATURE_GATES = {
     "core": "ClusterTopology=true",
@@ -23,19 +23,22 @@ FEATURE_GATES = {
 }
 
 
-class Management:
-    """Makes a running API server a management cluster, as an async context manager.
+class Management(Lifetime):
+    """Makes a running API server a management cluster. Once closed, only the API server stays.
 
-    `controller` is `caph run`, not yet started.
+    `controller` is `caph run`, not yet started. Every program reaches workload clusters through `vpn`.
     """
 
     controller: Controller
 
-    def __init__(self, api: ApiServer, entry: Entry, flags: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, api: ApiServer, vpn: Vpn, entry: Entry, flags: Sequence[str], env: Mapping[str, str]
+    ) -> None:
         self.api = api
         self.kube = api.kube
+        self._vpn = vpn
         self._entry, self._flags, self._env = entry, flags, env
-        self._exits = AsyncExitStack()
+        self._daemons: list[Daemon] = []
 
     @property
     def tool_environment(self) -> dict[str, str]:
@@ -48,11 +51,15 @@ class Management:
 
     async def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         program = await toolchain.kubernetes() / "kubectl"
-        return await output_of(program, *arguments, env=self.tool_environment, stdin=stdin)
+        return await output_of(
+            program, *arguments, env=self.tool_environment | self._vpn.environment, stdin=stdin
+        )
 
     async def clusterctl(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> str:
         program = await toolchain.cluster_api() / "clusterctl"
-        return await output_of(program, *arguments, env={**self.tool_environment, **(env or {})})
+        return await output_of(
+            program, *arguments, env={**self.tool_environment, **self._vpn.environment, **(env or {})}
+        )
 
     async def render(self, template: str, variables: Mapping[str, str]) -> str:
         """A file of `templates/`, filled in by clusterctl."""
@@ -63,27 +70,21 @@ class Management:
     async def apply(self, manifests: str) -> None:
         await self.kubectl("apply", "--filename=-", stdin=manifests)
 
-    async def __aenter__(self) -> Self:
-        try:
-            kubeconfig = await install_provider(self.api)
-            arguments = ["run", f"--kubeconfig={kubeconfig}", "--leader-elect=false", *self._flags]
-            env = {"POD_NAMESPACE": NAMESPACE, **self._env}
-            self.controller = Controller(self._entry, arguments, env, self._log("caph"))
-            await self._start_cluster_api()
-            await self._exits.enter_async_context(adapt_clusters(self.api))
-            await self._start_garbage_collector()
-            self._exits.push_async_callback(self.controller.kill)
-        except BaseException:
-            await self._exits.aclose()
-            raise
-        return self
+    def check(self) -> None:
+        """Raise if a program has ended by itself."""
+        self.controller.check()
+        for daemon in self._daemons:
+            daemon.check()
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.stop()
-
-    async def stop(self) -> None:
-        """End the managers and our controller. The API server stays."""
-        await self._exits.aclose()
+    async def _open(self) -> None:
+        kubeconfig = await install_provider(self.api)
+        arguments = ["run", f"--kubeconfig={kubeconfig}", "--leader-elect=false", *self._flags]
+        env = {"POD_NAMESPACE": NAMESPACE, **self._vpn.environment, **self._env}
+        self.controller = Controller(self._entry, arguments, env, self._log("caph"))
+        await self._start_cluster_api()
+        await self._exits.enter_async_context(adapt_clusters(self.api))
+        await self._start_garbage_collector()
+        self._exits.push_async_callback(self.controller.kill)
 
     async def _start_cluster_api(self) -> None:
         ports = {manager: free_port() for manager in toolchain.MANAGERS}
@@ -118,10 +119,10 @@ class Management:
             "--diagnostics-address=0",
             f"--feature-gates={FEATURE_GATES[manager]}",
             "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
-            env=THRIFTY_GO,
+            env=THRIFTY_GO | self._vpn.environment,
             ready=partial(answers, f"http://{health}/readyz"),
         )
-        self._exits.push_async_callback(daemon.stop)
+        self._keep(daemon)
 
     async def _start_garbage_collector(self) -> None:
         daemon = await Daemon.start(
@@ -133,6 +134,10 @@ class Management:
             "--secure-port=0",
             ready=self.kube.ready,
         )
+        self._keep(daemon)
+
+    def _keep(self, daemon: Daemon) -> None:
+        self._daemons.append(daemon)
         self._exits.push_async_callback(daemon.stop)
 
     def _log(self, name: str) -> Path:

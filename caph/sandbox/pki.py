@@ -1,6 +1,5 @@
 """Certificates for the sandbox's servers and clients, as PEM text."""
 
-import hashlib
 import ipaddress
 import warnings
 from collections.abc import Iterable
@@ -44,7 +43,9 @@ class KeyPair:
         """A certificate of this authority, good for a client and for a server at `hosts`."""
         key = key or new_key()
         signer = _load(self.key)
-        issuer = self._parsed().subject
+        # Cluster API gives its authorities the serial number 0, which the standard forbids.
+        with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):
+            issuer = x509.load_pem_x509_certificate(self.certificate.encode()).subject
         extensions: list[x509.ExtensionType] = [
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
             *_alternative_names(hosts),
@@ -54,21 +55,10 @@ class KeyPair:
             builder = builder.add_extension(extension, critical=False)
         return KeyPair(builder.sign(signer, hashes.SHA256()).public_bytes(PEM).decode(), key)
 
-    def public_key_hash(self) -> str:
-        """The form in which kubeadm pins an authority."""
-        key = self._parsed().public_key()
-        der = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-        return f"sha256:{hashlib.sha256(der).hexdigest()}"
-
     def write(self, folder: Path) -> None:
         """Store the pair under the names that Kubernetes servers look for."""
         (folder / "tls.key").write_text(self.key)
         (folder / "tls.crt").write_text(self.certificate)
-
-    def _parsed(self) -> x509.Certificate:
-        # Cluster API gives its authorities the serial number 0, which the standard forbids.
-        with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):
-            return x509.load_pem_x509_certificate(self.certificate.encode())
 
 
 def signing_request(name: str, group: str, hosts: Iterable[str]) -> str:

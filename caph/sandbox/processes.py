@@ -93,6 +93,7 @@ class Daemon:
     def __init__(self, log: Path, process: asyncio.subprocess.Process) -> None:
         self.log = log
         self._process = process
+        self._stopped = False
 
     @classmethod
     async def start(
@@ -114,10 +115,11 @@ class Daemon:
         return daemon
 
     async def stop(self) -> None:
+        self._stopped = True
         # Killed, since kube-apiserver lingers after SIGTERM for as long as a watch is open.
         await _kill(self._process)
 
     def check(self) -> None:
-        """Raise if the program has ended."""
-        if self._process.returncode is not None:
+        """Raise if the program has ended by itself."""
+        if self._process.returncode is not None and not self._stopped:
             raise SandboxError(log_ending(self.log, f"ended with status {self._process.returncode}"))

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 Address = tuple[str, int]
+Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Relay:
@@ -39,16 +40,19 @@ class Relay:
         connection.add_done_callback(self._connections.discard)
         connection.add_done_callback(lambda _: writer.close())
 
-    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _dial(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Stream | None:
+        """The far end for a client that has just connected."""
         address = self.upstream() if callable(self.upstream) else self.upstream
-        if address is None:
-            return
+        return await asyncio.open_connection(*address) if address else None
+
+    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            far_reader, far_writer = await asyncio.open_connection(*address)
-            with contextlib.closing(far_writer):
-                async with asyncio.TaskGroup() as pipes:
-                    pipes.create_task(_pipe(reader, far_writer))
-                    pipes.create_task(_pipe(far_reader, writer))
+            if far := await self._dial(reader, writer):
+                far_reader, far_writer = far
+                with contextlib.closing(far_writer):
+                    async with asyncio.TaskGroup() as pipes:
+                        pipes.create_task(_pipe(reader, far_writer))
+                        pipes.create_task(_pipe(far_reader, writer))
         except* OSError:
             pass  # one side refused or reset; closing the other passes that on
 

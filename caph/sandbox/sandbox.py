@@ -1,9 +1,7 @@
 """Everything together: management clusters, a simulated Hetzner, and the clusters that its machines make."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Self
 
 from caph.sandbox import toolchain
 from caph.sandbox.apiserver import ApiServer, run_etcd
@@ -12,10 +10,12 @@ from caph.sandbox.controller import Controller, Entry
 from caph.sandbox.errors import SandboxError
 from caph.sandbox.guests import Guests
 from caph.sandbox.hetzner import SSH_KEY_NAME, Hetzner
+from caph.sandbox.lifetime import Lifetime
 from caph.sandbox.management import Management
 from caph.sandbox.processes import output_of
 from caph.sandbox.robot import box
 from caph.sandbox.robot.machine import Machine
+from caph.sandbox.vpn import Vpn
 from caph.sandbox.workload import Workload
 
 
@@ -34,8 +34,8 @@ async def prepare(hosts: bool) -> None:
             ) from None
 
 
-class Sandbox:
-    """An async context manager that keeps its files and logs in `folder`.
+class Sandbox(Lifetime):
+    """Keeps its files and logs in `folder`.
 
     `entry` is the provider's command line, to which `flags` and `env` go.
     """
@@ -53,39 +53,38 @@ class Sandbox:
         self.folder = folder
         self.hetzner = hetzner
         self.project, self.account = hetzner.project, hetzner.account
-        self.controllers: list[Controller] = []
+        self.vpn = Vpn(self.project.traffic.private_route)
+        self._managements: list[Management] = []
         self._entry, self._flags, self._env = entry, flags, env or {}
-        self._exits = AsyncExitStack()
 
-    async def __aenter__(self) -> Self:
-        try:
-            self._etcd = await self._exits.enter_async_context(run_etcd(self.folder))
-            self.guests = Guests(self.folder, self._etcd)
-            self._exits.push_async_callback(self.guests.close)
-            await self._exits.enter_async_context(self.hetzner)
-            self.rescue = self.hetzner.robot.attach(self.project)
-            self._boot_guests()
-            self.management = await self.add_management()
-            for secret in self.hetzner.secrets():
-                await self.management.kube.create(secret)
-        except BaseException:
-            await self._exits.aclose()
-            raise
-        return self
+    @property
+    def controllers(self) -> list[Controller]:
+        return [management.controller for management in self._managements]
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._exits.aclose()
+    async def _open(self) -> None:
+        self._etcd = await self._exits.enter_async_context(run_etcd(self.folder))
+        await self.vpn.start()
+        self._exits.push_async_callback(self.vpn.stop)
+        self.guests = Guests(self.folder, self._etcd, self.vpn)
+        self._exits.push_async_callback(self.guests.close)
+        await self._exits.enter_async_context(self.hetzner)
+        self.hetzner.robot.attach(self.project)
+        self._boot_guests()
+        self.management = await self.add_management()
+        for secret in self.hetzner.secrets():
+            await self.management.kube.create(secret)
 
-    async def add_management(self, api: ApiServer | None = None, start: bool = True) -> Management:
+    async def add_management(self, api: ApiServer | None = None) -> Management:
         """A management cluster with no Secrets yet: a new one, or one on a workload cluster's `api`."""
         if api is None:
-            folder = self.folder / f"management-{len(self.controllers) + 1}"
+            folder = self.folder / f"management-{len(self._managements) + 1}"
             api = await self._exits.enter_async_context(ApiServer(folder, self._etcd))
         env = {**self.hetzner.environment, **self._env}
-        management = await self._exits.enter_async_context(Management(api, self._entry, self._flags, env))
-        self.controllers.append(management.controller)
-        if start:
-            await management.controller.start()
+        management = await self._exits.enter_async_context(
+            Management(api, self.vpn, self._entry, self._flags, env)
+        )
+        self._managements.append(management)
+        await management.controller.start()
         return management
 
     async def render(
@@ -102,9 +101,9 @@ class Sandbox:
         return await self.management.render(template, standard | variables)
 
     def check(self) -> None:
-        """Raise if a controller has ended by itself."""
-        for controller in self.controllers:
-            controller.check()
+        """Raise if a program has ended by itself."""
+        for management in self._managements:
+            management.check()
 
     def workload(self, cluster: str) -> Workload:
         """The newest workload cluster of that name."""
@@ -119,7 +118,7 @@ class Sandbox:
                 await self.guests.boot(server.user_data, server.name, server.address, server.private_ips)
 
         async def boot_host(host: Machine) -> None:
-            await self.guests.boot(host.user_data, host.hostname, host.address)
+            await self.guests.boot(host.user_data, host.hostname, host.address, [])
 
         async def halt(machine: Server | Machine) -> None:
             await self.guests.halt(machine.address)

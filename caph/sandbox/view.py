@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 from rich.tree import Tree
@@ -104,14 +104,22 @@ def _machine(obj: Object) -> Row:
 
 
 class View:
+    """`screen` is what a terminal is left with: all that was said, and the last tree of each step."""
+
     def __init__(self, console: Console) -> None:
+        self.screen: list[RenderableType] = []
         self._console = console
         self._shown: dict[str, str] = {}
+
+    def say(self, text: str, style: str = "") -> None:
+        self.screen.append(line := Text(text, style))
+        self._console.print(line)
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         """One step of work, within which to `show`. Its last tree stays on the screen."""
-        self._console.print(f"\n{title}", style="bold")
+        self.say(f"\n{title}", "bold")
+        self.screen.append(Text())
         self._started = time.monotonic()
         self._live = Live(console=self._console, auto_refresh=False)
         with self._live if self._console.is_terminal else nullcontext():
@@ -119,9 +127,9 @@ class View:
 
     def show(self, root: Row | None) -> None:
         elapsed = f"{time.monotonic() - self._started:3.0f} s"
+        tree = self.screen[-1] = Tree(Text(elapsed.strip(), "dim"), guide_style="dim")
+        tree.children = [root.tree() if root else Tree(Text("✓ gone", "green"))]
         if self._console.is_terminal:
-            tree = Tree(Text(elapsed.strip(), "dim"), guide_style="dim")
-            tree.children = [root.tree() if root else Tree(Text("✓ gone", "green"))]
             self._live.update(tree, refresh=True)
             return
         states = {row.name: row.state for row in root.walk()} if root else {}

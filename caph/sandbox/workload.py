@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import aiohttp
-import yaml
 
 from caph.sandbox.apiserver import ApiServer
+from caph.sandbox.bootstrap import Bootstrap, Founding
 from caph.sandbox.kube import ApiError, Object
 from caph.sandbox.kubelet import Kubelet, admit_kubelets
 from caph.sandbox.objects import condition, dig, is_true, manifest
-from caph.sandbox.userdata import KNOWN_CNIS, Bootstrap
+from caph.sandbox.userdata import KNOWN_CNIS
 
 STATIC_PODS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 PASSING_TROUBLE = (ApiError, aiohttp.ClientError, TimeoutError)
@@ -36,12 +36,13 @@ class Member:
 class Workload:
     """`kube` is its administrator, and `members` are its machines by node name."""
 
-    def __init__(self, api: ApiServer, configuration: Object) -> None:
+    def __init__(self, api: ApiServer, endpoint: str, founding: Founding) -> None:
         self.api = api
         self.kube = api.kube
-        self.name: str = configuration.get("clusterName", "kubernetes")
+        self.name = founding.name
+        self.endpoint = endpoint
+        self.founding = founding
         self.members: dict[str, Member] = {}
-        self._configuration = configuration
         self._system = api.kube.within("kube-system")
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -60,10 +61,12 @@ class Workload:
         await self.api.stop()
 
     async def initialize(self) -> None:
-        """Leave behind what `kubeadm init` does, and Cluster API looks for."""
+        """Leave behind what the founder does, and Cluster API and other machines look for."""
         await admit_kubelets(self.kube)
-        data = {"ClusterConfiguration": yaml.safe_dump(self._configuration)}
-        await self._system.apply(manifest("v1", "ConfigMap", "kubeadm-config", data=data))
+        for obj in self.founding.objects:
+            await self._system.apply(obj)
+        if self.founding.cni:
+            await self.install_cni(self.founding.cni)
 
     async def install_cni(self, name: str = "cilium") -> None:
         """Create a CNI's DaemonSet, which turns every node Ready."""
@@ -131,20 +134,19 @@ class Workload:
                 node_ip=flags.get("node-ip", ""),
                 pod_cidr=self._free_pod_cidr(nodes),
                 labels=bootstrap.labels,
-                taints=dig(bootstrap.node, "nodeRegistration.taints"),
+                taints=bootstrap.taints,
             )
         if bootstrap.control_plane:
             for component in STATIC_PODS:
                 await self._system.apply(_static_pod(component, kubelet.name))
-        version = bootstrap.version or self._configuration["kubernetesVersion"]
+        version = bootstrap.version or self.founding.version
         facts = {"kubeletVersion": version, "bootID": str(uuid.uuid4())}
         return await self.kube.patch_status("Node", kubelet.name, {"nodeInfo": facts})
 
     def _free_pod_cidr(self, nodes: dict[str, Object]) -> str:
-        pods = dig(self._configuration, "networking.podSubnet", "").partition(",")[0]
-        if not pods:
+        if not self.founding.pod_subnet:
             return ""
-        network = ipaddress.ip_network(pods)
+        network = ipaddress.ip_network(self.founding.pod_subnet)
         taken = {dig(node, "spec.podCIDR") for node in nodes.values()}
         ranges = map(str, network.subnets(new_prefix=24 if network.version == 4 else 64))
         return next((cidr for cidr in ranges if cidr not in taken), "")

@@ -1,8 +1,13 @@
 """Clusters from the shipped templates: giving them hosts, waiting for them and watching them."""
 
+import sys
 from types import SimpleNamespace
 
-from tests.harness import condition, dig, eventually
+import yaml
+
+from caph.sandbox.objects import decode, merged
+from caph.sandbox.processes import output_of
+from tests.harness import condition, consistently, dig, eventually
 from tests.harness.hosts import add_host
 
 OLD, NEW = "v1.33.4", "v1.34.3"
@@ -15,6 +20,21 @@ async def render(sandbox, name, flavor="", **options):
     return await sandbox.render(
         name, flavor, **{"BAREMETAL_POOL": "pool", "KUBERNETES_VERSION": NEW} | options
     )
+
+
+def edit(objects, kind, name, spec):
+    """Merge `spec` into that of one of the objects."""
+    (obj,) = [it for it in objects if (it["kind"], it["metadata"]["name"]) == (kind, name)]
+    obj["spec"] = merged(obj["spec"], spec)
+
+
+async def check_and_apply(sandbox, objects):
+    """Apply what `caph check` has passed, and return its report."""
+    manifests = yaml.safe_dump_all(objects)
+    env = sandbox.hetzner.environment | sandbox.management.tool_environment | {"HCLOUD_TOKEN": ""}
+    report = await output_of(sys.executable, "-m", "caph", "check", "-f", "-", env=env, stdin=manifests)
+    await sandbox.management.apply(manifests)
+    return report
 
 
 async def add_hosts(sandbox, count, **options):
@@ -53,8 +73,44 @@ def changes_at_hetzner(sandbox):
     return list(sandbox.project.requests.writes), list(sandbox.account.requests.writes), hosts
 
 
-async def all_gone(sandbox, kube=None):
-    """Wait until no cluster is left, in Kubernetes or at Hetzner."""
+async def assert_bootstrap_data_untouched(sandbox, kube):
+    for machine in await kube.list("Machine"):
+        if (reference := machine["spec"]["infrastructureRef"])["kind"] == "HCloudMachine":
+            data = await kube.get("Secret", machine["spec"]["bootstrap"]["dataSecretName"])
+            assert sandbox.project.server_named(reference["name"]).user_data == decode(data["data"]["value"])
+
+
+async def move(source, target):
+    await source.clusterctl("move", f"--to-kubeconfig={target.api.kubeconfig}")
+
+    async def source_is_empty():
+        for kind in ("Cluster", "HetznerCluster", "HCloudMachine", "HetznerBareMetalHost"):
+            assert await source.kube.list(kind) == []
+        return True
+
+    await eventually(source_is_empty)
+
+
+async def restart_and_move(sandbox, verify):
+    """`verify(kube)` holds before and after each, and neither changes anything. Returns the new home."""
+    source = sandbox.management
+    await verify(source.kube)
+    target = await sandbox.add_management()
+    before = changes_at_hetzner(sandbox)
+
+    await source.controller.restart()
+    await consistently(lambda: changes_at_hetzner(sandbox) == before, 5)
+    await verify(source.kube)
+
+    await move(source, target)
+    await source.close()
+    await verify(target.kube)
+    assert changes_at_hetzner(sandbox) == before
+    return target
+
+
+async def all_gone(sandbox, kube=None, lent=()):
+    """Wait until no cluster is left, in Kubernetes or at Hetzner, where just what was `lent` stays."""
     kube = kube or sandbox.management.kube
 
     async def check():
@@ -63,5 +119,5 @@ async def all_gone(sandbox, kube=None):
         return True
 
     await eventually(check, PATIENCE)
-    assert sandbox.project.leftovers() == []
+    assert sorted(sandbox.project.leftovers()) == sorted(map(str, lent))
     assert [host.number for host in sandbox.account.hosts.values() if host.kubelet_running] == []

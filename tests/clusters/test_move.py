@@ -6,23 +6,12 @@ from tests.clusters.running import (
     OLD,
     add_hosts,
     changes_at_hetzner,
+    move,
     provider_ids,
     render,
     running,
 )
-from tests.harness import eventually
 from tests.harness.handles import Handle
-
-
-async def move(source, target):
-    await source.clusterctl("move", f"--to-kubeconfig={target.api.kubeconfig}")
-
-    async def source_is_empty():
-        for kind in ("Cluster", "HetznerCluster", "HCloudMachine", "HetznerBareMetalHost"):
-            assert await source.kube.list(kind) == []
-        return True
-
-    await eventually(source_is_empty)
 
 
 async def test_a_mixed_cluster_moves_untouched_and_then_upgrades_itself(sandbox):
@@ -44,7 +33,7 @@ async def test_a_mixed_cluster_moves_untouched_and_then_upgrades_itself(sandbox)
         for name in ("hcloud", "robot-ssh"):
             assert await target.kube.find("Secret", name)
         assert changes_at_hetzner(sandbox) == before
-        await source.stop()
+        await source.close()
         source = target
 
     await target.apply(await render(sandbox, "nomad", MIXED, KUBERNETES_VERSION=NEW))
