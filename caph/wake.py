@@ -5,7 +5,7 @@ which. Each run starts afresh: only what the latest run read can wake the job.
 """
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
@@ -78,13 +78,17 @@ class Store(Generic[K, V]):
         return list(self._items.values())
 
     def select(self, index: Callable[[V], Hashable], value: Hashable) -> list[V]:
-        """The entries for which `index` gives `value`. `index` is a named function: it is kept."""
-        if index not in self._indexes:
-            groups = self._indexes[index] = {}
-            for key, item in self._items.items():
-                groups.setdefault(index(item), set()).add(key)
+        """The entries for which `index` gives `value`, or a frozenset with it.
+
+        `index` is a named function, since it is kept.
+        """
         self._track((index, value))
-        return [self._items[key] for key in self._indexes[index].get(value, ())]
+        return [self._items[key] for key in self._groups(index).get(value, ())]
+
+    def has(self, index: Callable[[V], Hashable], value: Hashable) -> bool:
+        """Whether `select` would find anything, at a cost that does not grow with what it would find."""
+        self._track((index, value))
+        return value in self._groups(index)
 
     def peek(self, key: K) -> V | None:
         return self._items.get(key)
@@ -102,6 +106,14 @@ class Store(Generic[K, V]):
         if (old := self._items.pop(key, None)) is not None:
             self._changed(key, old, None)
 
+    def _groups(self, index: Callable[[V], Hashable]) -> dict[Hashable, set[K]]:
+        if index not in self._indexes:
+            groups = self._indexes[index] = {}
+            for key, item in self._items.items():
+                for value in _values(index, item):
+                    groups.setdefault(value, set()).add(key)
+        return self._indexes[index]
+
     def _track(self, topic: Hashable) -> None:
         if job := current.get():
             job.note(self._readers, topic)
@@ -109,17 +121,23 @@ class Store(Generic[K, V]):
     def _changed(self, key: K, old: V | None, new: V | None) -> None:
         topics: list[Hashable] = ["all", ("key", key)]
         for index, groups in self._indexes.items():
-            if old is not None:
-                value = index(old)
+            for value in _values(index, old):
                 topics.append((index, value))
                 groups[value].discard(key)
                 if not groups[value]:
                     del groups[value]
-            if new is not None:
-                topics.append((index, index(new)))
-                groups.setdefault(index(new), set()).add(key)
+            for value in _values(index, new):
+                topics.append((index, value))
+                groups.setdefault(value, set()).add(key)
         for topic in topics:
             for job in list(self._readers.get(topic, ())):
                 job.wake()
         for callback in self.on_change:
             callback(key)
+
+
+def _values(index: Callable[[V], Hashable], item: V | None) -> Iterable[Hashable]:
+    if item is None:
+        return ()
+    value = index(item)
+    return value if isinstance(value, frozenset) else (value,)

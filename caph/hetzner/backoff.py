@@ -44,13 +44,18 @@ class Backoff(Generic[E]):
     def fail(self, key: Hashable, cause: E, first: float, longest: float) -> float:
         """Records a failure and returns how long the key is held."""
         now = clock.now()
-        self._failures = {k: f for k, f in self._failures.items() if f.until > now - _FORGET}
+        self._forget(now - _FORGET)
         last = self._failures.get(key)
         if last and not last.retried:  # It was sent before the last failure was known.
             return max(last.until - now, 0)
         delay = max(first, min(last.delay * 1.5, longest)) if last else first
+        self.clear(key)  # So that the failures stay in order of age.
         self._failures[key] = _Failure(cause, delay, now + delay)
         return delay
 
     def clear(self, key: Hashable) -> None:
         self._failures.pop(key, None)
+
+    def _forget(self, before: float) -> None:
+        while self._failures and self._failures[oldest := next(iter(self._failures))].until < before:
+            del self._failures[oldest]

@@ -7,10 +7,11 @@ from caph.api.base import GROUP, Json, Key, Resource
 from caph.api.core import Secret
 from caph.api.names import DELETE_FOR_MOVE, MOVE
 from caph.errors import Waiting
-from caph.kube.cache import Cache, by_namespace
+from caph.kube.cache import Cache
 
 # Go CAPH's label. Only Secrets with it are watched, so the others never reach our memory.
 WATCHED = ("caph.environment", "owned")
+SELECTOR = "=".join(WATCHED)
 FINALIZER = f"{GROUP}/caph-secret"
 _FINALIZERS = (FINALIZER, f"hetznercluster.{GROUP}/secret")
 _RETRY = 5
@@ -53,13 +54,13 @@ class Secrets:
         secret = self._cache.get(key)
         if secret is None or DELETE_FOR_MOVE in secret.metadata.annotations:
             return
-        needed = any(
-            secret.name in user.secret_names()
-            for cache in self._users
-            for user in cache.select(by_namespace, secret.namespace)
-        )
+        needed = any(cache.has(_by_secret, key) for cache in self._users)
         if changes := _guard_changes(secret, needed):
             await self._cache.patch(secret, {"metadata": changes}, exclusive=True)
+
+
+def _by_secret(user: Resource) -> frozenset[Key]:
+    return frozenset((user.namespace, name) for name in user.secret_names())
 
 
 def _guard_changes(secret: Secret, needed: bool) -> Json:
