@@ -78,6 +78,7 @@ class Transport:
         self._client = hcloud.Client(token, endpoint.rstrip("/"), "caph", _VERSION, timeout=timeout)
         base = self._client._client
         base._retry_max_retries = 0  # Its retries would send a create twice.
+        base._session.auth = lambda request: request  # Or else a .netrc file would replace the token.
         base._session.hooks["response"].append(self.budget.read)
         base._session.mount(endpoint, HTTPAdapter(pool_maxsize=_THREADS))
 

@@ -1,5 +1,6 @@
 """A Kubernetes API server, spoken to in plain JSON: the typed APIs cost a second and 100 MiB to import."""
 
+import asyncio
 import json
 import os
 from collections.abc import AsyncIterator
@@ -8,10 +9,12 @@ from typing import Any
 import aiohttp
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
+from requests.utils import get_environ_proxies, select_proxy
 
 from caph.api.base import Json, Resource
 from caph.errors import Waiting
 
+JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -50,9 +53,19 @@ async def load_configuration(kubeconfig: str | None) -> Configuration:
     return configuration
 
 
+def proxy_for(configuration: Configuration) -> str | None:
+    """The kubeconfig's or the environment's. As in Go, and not in aiohttp, NO_PROXY may hold ranges."""
+    return configuration.proxy or select_proxy(configuration.host, get_environ_proxies(configuration.host))
+
+
 class Kube:
-    def __init__(self, configuration: Configuration) -> None:
-        configuration.connection_pool_maxsize = 32
+    """At most `parallel` requests are under way, watches aside. Waiting for a turn is no timeout."""
+
+    def __init__(self, configuration: Configuration, parallel: int = 32) -> None:
+        self._turns = asyncio.Semaphore(parallel)
+        configuration.connection_pool_maxsize = 0  # No limit.
+        configuration.proxy = proxy_for(configuration)
+        configuration.client_session_kwargs = {"trust_env": False}
         self.api = ApiClient(configuration)
 
     async def request(
@@ -62,12 +75,15 @@ class Kube:
         body: Any = None,
         *,
         query: Json | None = None,
-        content_type: str = "application/json",
-        accept: str = "application/json",
+        content_type: str = JSON,
+        accept: str = JSON,
     ) -> Json:
         headers = {"Content-Type": content_type, "Accept": accept}
         try:
-            async with await self._open(method, path, body, query, headers, _TIMEOUT) as response:
+            async with (
+                self._turns,
+                await self._open(method, path, body, query, headers, _TIMEOUT) as response,
+            ):
                 reply = json.loads(await _read(response))
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise KubeError(0, f"{method} {path} got no answer: {type(error).__name__} {error}") from None
@@ -86,9 +102,7 @@ class Kube:
     async def merge(self, path: str, patch: Json) -> Json:
         return await self.request("PATCH", path, patch, content_type=MERGE_PATCH)
 
-    async def pages(
-        self, path: str, query: Json | None = None, accept: str = "application/json"
-    ) -> AsyncIterator[Json]:
+    async def pages(self, path: str, query: Json | None = None, accept: str = JSON) -> AsyncIterator[Json]:
         query = {"limit": 500, **(query or {})}
         while True:
             page = await self.request("GET", path, query=query, accept=accept)

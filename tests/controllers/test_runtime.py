@@ -5,6 +5,7 @@ import json
 import aiohttp
 import pytest
 
+from caph.sandbox.processes import free_port
 from tests.harness import consistently, eventually
 
 pytestmark = pytest.mark.world(speed=10)
@@ -103,6 +104,16 @@ async def test_an_object_that_is_being_moved_away_keeps_its_server(world):
     world.project.requests.clear()
     await machine.delete(wait=False)
     await consistently(lambda: world.project.requests.writes == [])
+
+
+@pytest.mark.world(start=False)
+async def test_a_netrc_file_and_a_range_in_no_proxy_divert_nothing(world, tmp_path):
+    netrc = tmp_path / "netrc"
+    netrc.write_text("default login anonymous password guest\n")
+    closed = f"http://127.0.0.1:{free_port()}"
+    await world.controller.start(env={"NETRC": str(netrc), "https_proxy": closed, "no_proxy": "127.0.0.0/8"})
+    await world.cluster()
+    assert world.project.networks
 
 
 async def test_a_project_that_hangs_delays_no_other(world):
