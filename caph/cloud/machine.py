@@ -156,8 +156,8 @@ class MachineReconciler(Reconciler[HCloudMachine]):
             server = await scope.project.servers.fresh(server.id, max_age=10) or server
         try:
             await servers.boot(scope, server, private, waited)
-        except Waiting as obstacle:
-            if waited < servers.BOOT_DEADLINE or obstacle.passing:
+        except Waiting:
+            if waited < servers.BOOT_DEADLINE:
                 raise
             message = f"The {server} did not start in its network within {servers.BOOT_DEADLINE} s."
             self.events.warning(machine, "ServerFailed", message)

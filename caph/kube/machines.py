@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 from caph import clock
 from caph.api import names
-from caph.api.cluster import HetznerCluster, TargetStatus
+from caph.api.cluster import HetznerCluster
+from caph.api.cluster_status import TargetStatus
 from caph.api.core import Cluster, Machine
 from caph.api.machine import InfraMachine
 from caph.errors import Waiting
 from caph.kube import gate
 from caph.kube.manager import Manager, is_control_plane
 
-# A deleted server's target is removed later all the same. An address would stay, so a host waits longer.
-_SERVER_REMOVAL = 60
-_ADDRESS_REMOVAL = 3600
+# The target of a machine that went sooner is removed later all the same.
+_TARGET_REMOVAL = 60
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,7 @@ def is_target(infra: InfraMachine, target: TargetStatus) -> bool:
 def check_left_load_balancer(infra: InfraMachine, hetzner_cluster: HetznerCluster) -> None:
     """A machine in deletion keeps serving until the API load balancer has let go of it, or a deadline."""
     balancer = hetzner_cluster.status.control_plane_load_balancer
-    deadline = _SERVER_REMOVAL if infra.server_id else _ADDRESS_REMOVAL
-    left = deadline - clock.since(infra.metadata.deletion_timestamp or clock.stamp())
+    left = _TARGET_REMOVAL - clock.since(infra.metadata.deletion_timestamp or clock.stamp())
     if balancer and left > 0 and any(is_target(infra, target) for target in balancer.targets):
         message = "Waiting to be removed from the API load balancer."
         raise Waiting("LeavingLoadBalancer", message, left, passing=True)

@@ -1,5 +1,6 @@
 """The wrapper around every reconciler: pause, finalizer, errors and the status patch."""
 
+from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, TypeVar
 
 from caph.api.base import GROUP, Key, Managed
@@ -16,7 +17,7 @@ T = TypeVar("T", bound=Managed)
 REACHABLE = "HetznerAPIReachable"
 
 
-class Reconciler(Generic[T]):
+class Reconciler(ABC, Generic[T]):
     """A subclass holds only its subject.
 
     `reconcile` and `delete` get a copy of the object whose status they may change. They return when
@@ -38,8 +39,9 @@ class Reconciler(Generic[T]):
         name = self.kind.__name__.lower()
         self._finalizer, self._old_finalizer = f"{GROUP}/{name}", f"{name}.{GROUP}"
 
+    @abstractmethod
     async def reconcile(self, resource: T) -> None:
-        raise NotImplementedError
+        """Brings about what the object asks for."""
 
     async def delete(self, resource: T) -> None:
         """Removes what was made for the object."""

@@ -1,5 +1,6 @@
 """External remediation for both machine kinds: reboot a few times, then hand back to Cluster API."""
 
+from abc import abstractmethod
 from typing import Generic, TypeVar
 
 import durationpy
@@ -11,6 +12,7 @@ from caph.api.core import Machine
 from caph.api.machine import InfraMachine
 from caph.api.remediation import Remediation, Strategy
 from caph.errors import Waiting
+from caph.hetzner.errors import HetznerError
 from caph.kube.client import path_of
 from caph.kube.reconciler import Reconciler
 
@@ -20,6 +22,9 @@ M = TypeVar("M", bound=InfraMachine)
 _REBOOTS = names.PREFIX + "reboots"
 _HANDED_BACK = "OwnerRemediated"
 _AFTER_REFUSAL = 30
+# How long a refused reboot is asked for. A request that never ends holds up the health check's others.
+_PATIENCE = 300
+_PATIENCE_IN_OUTAGE = 7200
 
 
 class Reboots(Model):
@@ -28,6 +33,7 @@ class Reboots(Model):
     count: int = 0
     at: str | None = None
     refused_at: str | None = None
+    refused_since: str | None = None
 
 
 def _seconds(duration: str) -> float:
@@ -44,13 +50,13 @@ class Remediator(Reconciler[R], Generic[R, M]):
     owner_kind = "Machine"
     machine_kind: type[M]
 
+    @abstractmethod
     async def hopeless(self, infra: M) -> str | None:
         """Why a reboot cannot help the machine, if that is certain."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def reboot(self, infra: M) -> None:
         """Raises only if the reboot certainly did not happen."""
-        raise NotImplementedError
 
     async def exhausted(self, remediation: R, infra: M) -> None:
         """Called when all reboots have failed."""
@@ -73,9 +79,8 @@ class Remediator(Reconciler[R], Generic[R, M]):
     def _reboots(self, resource: R) -> Reboots:
         if text := resource.metadata.annotations.get(_REBOOTS):
             return Reboots.model_validate_json(text)
-        return Reboots(
-            count=resource.status.retry_count or 0, at=resource.status.last_remediated
-        )  # Go CAPH's
+        # Go CAPH counts in the status.
+        return Reboots(count=resource.status.retry_count or 0, at=resource.status.last_remediated)
 
     async def _remediate(self, resource: R, machine: Machine, strategy: Strategy, reboots: Reboots) -> None:
         limit, timeout = strategy.retry_limit or 0, _seconds(strategy.timeout)
@@ -100,7 +105,14 @@ class Remediator(Reconciler[R], Generic[R, M]):
         if reboots.count >= limit:
             await self.exhausted(resource, infra)
             return await self._hand_back(resource, machine, "rebooting did not help")
-        return await self._reboot(resource, infra, reboots)
+        try:
+            return await self._reboot(resource, infra, reboots)
+        except HetznerError as refusal:
+            outage = refusal.passing or "Credentials" in refusal.reason
+            patience = _PATIENCE_IN_OUTAGE if outage else _PATIENCE
+            if clock.since(reboots.refused_since or clock.stamp()) < patience:
+                raise
+            return await self._hand_back(resource, machine, f"Hetzner refuses its reboot ({refusal.code})")
 
     async def _has_recovered(self, machine: Machine, grace: float) -> bool:
         """A health check may look at more than NodeHealthy. It wins if it still objects after `grace`."""
@@ -123,7 +135,8 @@ class Remediator(Reconciler[R], Generic[R, M]):
         try:
             await self.reboot(infra)
         except Waiting:
-            refused = before.model_copy(update={"refused_at": reboots.at})
+            since = before.refused_since or reboots.at
+            refused = before.model_copy(update={"refused_at": reboots.at, "refused_since": since})
             await self.cache.annotate(resource, {_REBOOTS: refused.model_dump_json()})
             raise
         await self.manager.cache(self.machine_kind).annotate(infra, {names.LAST_REMEDIATED: reboots.at})

@@ -238,6 +238,15 @@ async def test_a_server_that_never_starts_is_deleted_and_replaced(world):
 
 
 @pytest.mark.world(speed=200)
+async def test_a_server_whose_power_on_always_errs_is_replaced_too(world):
+    cluster = await world.cluster()
+    world.project.fail_action("start_server")
+    world.project.faults.fail("POST /servers/*/actions/poweron", "server_error", count=None)
+    await cluster.machine()
+    assert (len(creates(world)), len(world.project.servers)) == (2, 1)
+
+
+@pytest.mark.world(speed=200)
 async def test_a_server_that_started_while_it_could_not_be_read_is_kept(world):
     cluster = await world.cluster()
 
