@@ -8,8 +8,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from prometheus_client import REGISTRY
+
 from caph.api.base import Key
+from caph.api.cluster import HetznerCluster
 from caph.api.core import Secret
+from caph.api.kinds import MACHINE_KINDS
 from caph.api.names import LEASE
 from caph.cli import daemon, options
 from caph.cloud.cluster import ClusterReconciler
@@ -23,6 +27,7 @@ from caph.kube.feed import Feed
 from caph.kube.manager import Manager
 from caph.kube.process import Process, set_up_logging
 from caph.kube.queue import Queue
+from caph.kube.readiness import Readiness
 from caph.kube.reconciler import Reconciler
 from caph.metal import reconcilers as metal
 from caph.workload import embedded
@@ -80,6 +85,7 @@ def controllers(manager: Manager, arguments: argparse.Namespace) -> list[Control
 async def _work(arguments: argparse.Namespace, kube: Kube, accounts: Accounts, process: Process) -> None:
     manager = Manager(kube, accounts, arguments.watch_filter)
     feed = Feed(manager.caches.values(), arguments.kubeconfig, arguments.namespace)
+    REGISTRY.register(Readiness([manager.cache(HetznerCluster), *map(manager.cache, MACHINE_KINDS)]))
     queues: list[Queue[Key]] = []
     try:
         async with asyncio.TaskGroup() as tasks:

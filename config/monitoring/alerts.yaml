@@ -23,6 +23,13 @@ spec:
             summary: The controller {{ $labels.controller }} keeps failing unexpectedly.
             description: Look for "Reconcile failed" in caph's log.
 
+        - alert: CaphObjectStuck
+          expr: max by (kind, object, reason) (caph_not_ready_seconds) > 3600
+          labels: {severity: warning}
+          annotations:
+            summary: The {{ $labels.kind }} {{ $labels.object }} has not been Ready for an hour.
+            description: The reason is {{ $labels.reason }}. `caph status` shows the next step.
+
         # caph seldom repeats a refused login, so the first one, which starts the series, has to count too.
         - alert: CaphCredentialsRefused
           expr: |

@@ -58,9 +58,14 @@ async def test_alerts_follow_the_controller(world, prometheus):
         assert used <= set(await prometheus("label/__name__/values"))
         return True
 
-    await world.cluster()
+    machine = await (await world.cluster()).machine(user_data=None, wait=False)
     await eventually(every_metric_exists)
     await eventually(active)
+
+    waiting = await machine.condition("Ready", False, "WaitingForBootstrapData")
+    await machine.patch_status({"conditions": [waiting | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]})
+    await eventually(partial(active, "CaphObjectStuck"))
+    await machine.delete()
 
     world.project.budget.remaining = 200
     await world.cluster("thrifty", wait=False)
@@ -93,7 +98,7 @@ async def test_service_monitor_reaches_the_managers_metrics_port():
 
 def test_every_metric_and_alert_is_documented():
     source = "".join(file.read_text() for file in (ROOT / "caph").rglob("*.py"))
-    metrics = re.findall(r'(?:Counter|Gauge|Histogram)\(\s*"(caph_\w+)"', source)
+    metrics = re.findall(r'(?:Counter|Gauge|GaugeMetricFamily|Histogram)\(\s*"(caph_\w+)"', source)
     alerts = [rule["alert"] for rule in RULES["groups"][0]["rules"]]
     page = (ROOT / "docs/monitoring.md").read_text()
     assert metrics
