@@ -57,4 +57,4 @@ async def provisioning_times(world, count, kind="HCloudMachine"):
 
 
 async def none_left(world):
-    return not await world.kube.list("HCloudMachine")
+    return not (await world.kube.request("GET", await world.kube.path("HCloudMachine"), limit="1"))["items"]
