@@ -30,7 +30,7 @@ def _listener_label(port: int) -> str:
 
 
 def _target_label(target: Target) -> str:
-    return f"{ownership.TARGET}{target.server_id or target.ip}".replace(":", "_")
+    return f"{ownership.TARGET}{target.place}".replace(":", "_")
 
 
 def owns_listener(balancer: LoadBalancer, port: int) -> bool:

@@ -33,9 +33,10 @@ class Target:
     def body(self) -> Json:
         return self.identity | ({"use_private_ip": self.private} if self.server_id else {})
 
-    def is_twin(self, other: "Target") -> bool:
-        """The same server or address, which a load balancer can have only once, public or private."""
-        return (self.server_id, self.ip) == (other.server_id, other.ip)
+    @property
+    def place(self) -> int | str | None:
+        """The server or address, which a load balancer can have only once, public or private."""
+        return self.server_id or self.ip
 
     def __str__(self) -> str:
         return f"server {self.server_id}" if self.server_id else str(self.ip)
@@ -106,7 +107,9 @@ def plan(desired: Desired, balancer: LoadBalancer) -> list[Change]:
         lifted = [t for t in present if t.private and joining[0].verb == "detach_from_network"]
         changes += [*map(_removal, lifted), *joining]
         present = [target for target in present if target not in lifted]
-        wanted += [t for t in lifted if not desired.owns_target(t) and not any(map(t.is_twin, wanted))]
+        wanted += [
+            t for t in lifted if not desired.owns_target(t) and t.place not in {w.place for w in wanted}
+        ]
     selectors = len(balancer.targets) - len(targets_of(balancer))
     room = balancer.load_balancer_type.max_targets - selectors - len(present)
     changes += _targets(wanted, present, room, desired.owns_target)
@@ -144,7 +147,7 @@ def _targets(
 ) -> Iterator[Change]:
     """Adds before it removes, unless the load balancer is full or a server only changes its address."""
     missing = [target for target in wanted if target not in present]
-    twins = {new: old for new in missing for old in present if old.is_twin(new)}
+    twins = {new: old for new in missing for old in present if old.place == new.place}
     surplus = [t for t in present if t not in wanted and t not in twins.values() and owns(t)]
     for target in missing:
         if target in twins:

@@ -53,7 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--controllers",
         type=_controllers,
         default="*",
-        help=f"-{_ROUTES} or -{_SERVICES} turns that one off (default: *)",
+        help=f"-{_ROUTES} or -{_SERVICES} turns that one off, and -cloud-node,-cloud-node-lifecycle leaves"
+        " Nodes to something else (default: *)",
     )
     options.add_switch(parser, "--configure-cloud-routes", True, "false turns routes off")
     options.add_switch(parser, "--disable-csr-approval", False, "approve no kubelet serving certificates")
@@ -72,13 +73,12 @@ def main(arguments: argparse.Namespace) -> int:
         arguments.metrics_bind_address = None
     if environment.hcloud_debug:
         logging.getLogger("caph.hetzner").setLevel(logging.DEBUG)
-    pod_ranges = arguments.cluster_cidr[-1] if arguments.cluster_cidr else ()
     if len(set(arguments.cluster_cidr)) > 1:
         given = " and ".join(",".join(ranges) for ranges in arguments.cluster_cidr)
         log.warning(f"--cluster-cidr is given as {given}. Only the last counts.")
 
     async def work(kube: Kube, accounts: Accounts, process: Process) -> None:
-        standalone = Standalone(kube, accounts, lambda: _environment(arguments), pod_ranges)
+        standalone = Standalone(kube, accounts, lambda: _environment(arguments))
         await standalone.serve(process.working, not arguments.disable_csr_approval)
 
     return daemon.run(arguments, LEASE, work)
@@ -91,7 +91,8 @@ def _environment(arguments: argparse.Namespace) -> Environment:
         off["HCLOUD_NETWORK_ROUTES_ENABLED"] = "false"
     if _SERVICES not in arguments.controllers:
         off["HCLOUD_LOAD_BALANCERS_ENABLED"] = "false"
-    return Environment.read(os.environ | off)
+    pod_ranges = arguments.cluster_cidr[-1] if arguments.cluster_cidr else ()
+    return Environment.read(os.environ | off, pod_ranges, arguments.controllers.issuperset(_NODES))
 
 
 def _ranges(text: str) -> tuple[str, ...]:
@@ -112,6 +113,6 @@ def _controllers(text: str) -> set[str]:
             raise argparse.ArgumentTypeError(f"{name!r} is none of *, {', '.join(sorted(known))}")
         (off if word.startswith("-") else on).update(known if name == "*" else [name])
     chosen = (on or known) - off
-    if not chosen.issuperset(_NODES):
-        raise argparse.ArgumentTypeError(f"{' and '.join(_NODES)} cannot be turned off")
+    if len(chosen.intersection(_NODES)) == 1:
+        raise argparse.ArgumentTypeError(f"{' and '.join(_NODES)} can be turned off only together")
     return chosen

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, AliasPath, Field
 
 from caph.api.base import Model, Resource
 from caph.kube.client import Kube
-from caph.workload.mirror import Mirror
+from caph.kube.mirror import Mirror
 
 CCM, CSI = "ccm", "csi"
 # By image, whatever the registry: names and namespaces are the user's choice.

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+from caph import clock
 from caph.hetzner.resources import Server
 from caph.hetzner.robot import RobotServer
+from caph.kube.jobs import slot_age
 from caph.workload.context import AnyServer, Context
 from caph.workload.finder import Found, NotServed, stronger_claim
 from caph.workload.objects import PROVIDED_IP, Node, NodeAddress
@@ -58,7 +60,7 @@ def plan(
     return [*announced, *(entry for entry in usual if entry.type not in {a.type for a in announced})]
 
 
-async def of_node(context: Context, node: Node, found: Found) -> list[NodeAddress]:
+async def of_node(context: Context, node: Node, found: Found, since: float) -> list[NodeAddress]:
     setup, server = context.setup, found.server
     family = setup.settings.address_family or "ipv4"
     if isinstance(server, Server):
@@ -67,6 +69,9 @@ async def of_node(context: Context, node: Node, found: Found) -> list[NodeAddres
     claimed = [*announced_by(node), *(_forwarded(node) if setup.forward_internal_ips else [])]
     claimed = [ip for ip in claimed if not type_of(ip, server)]
     vswitch = await vswitch_of(context, node, found, claimed)
+    if not all(map(vswitch.admits, claimed)):
+        await await_subnet(context, since)
+        vswitch = await vswitch_of(context, node, found, claimed)
     assigned = found.machine.addresses(INTERNAL) if found.machine else []
     internal = assigned or [str(ip) for ip in dict.fromkeys(claimed) if vswitch.admits(ip)]
     return plan(node, server, family, internal, vswitch)
@@ -87,6 +92,11 @@ async def vswitch_of(context: Context, node: Node, found: Found, claimed: Sequen
         if stronger_claim(newcomer, holders):
             reserved.append(str(ip))
     return VSwitch([*declared, *(context.setup.settings.robot_internal_ranges or [])], reserved)
+
+
+async def await_subnet(context: Context, since: float) -> None:
+    """A vSwitch may have joined the network since we read it: looks at once, and then now and again."""
+    await context.network(min(slot_age(since, 32, 2048), clock.now() - since))
 
 
 def _checked_type(ip: IP, server: AnyServer, vswitch: VSwitch | None) -> str:

@@ -10,15 +10,14 @@ from pydantic import Base64Bytes, Field
 from caph import clock
 from caph.api.base import Key, Model, Resource, Status
 from caph.hetzner.resources import Server
+from caph.kube import jobs
 from caph.kube.client import path_of
-from caph.kube.queue import Queue
+from caph.kube.mirror import Mirror
 from caph.workload import addresses
 from caph.workload.addresses import IP
-from caph.workload.context import Context, condition, keep
+from caph.workload.context import Context, condition
 from caph.workload.finder import Finder, Found, NotServed
-from caph.workload.mirror import Mirror
 from caph.workload.objects import Node
-from caph.workload.pacing import slot_age
 
 _SIGNER = "kubernetes.io/kubelet-serving"
 _NODE, _NODES = "system:node:", "system:nodes"
@@ -50,7 +49,7 @@ class Improper(Exception):
 async def serve(context: Context) -> None:
     mirror = Mirror(context.kube, CertificateSigningRequest, {"fieldSelector": f"spec.signerName={_SIGNER}"})
     async with mirror.running():
-        await keep(Queue("CertificateSigningRequest", Approver(context, mirror).run).follow(mirror))
+        await jobs.follow("CertificateSigningRequest", Approver(context, mirror).run, mirror)
 
 
 class Approver:
@@ -85,22 +84,17 @@ class Approver:
         self._requests.observe(await self._context.kube.merge(f"{path_of(request)}/approval", patch))
 
     async def _check_addresses(self, node: Node, found: Found, ips: list[IP], filed: float) -> None:
+        assigned = found.machine.addresses(addresses.INTERNAL) if found.machine else []
         others = [ip for ip in ips if not addresses.type_of(ip, found.server)]
-        if others and not isinstance(found.server, Server):
+        if not isinstance(found.server, Server) and (others := [i for i in others if str(i) not in assigned]):
             vswitch = await addresses.vswitch_of(self._context, node, found, others)
             if not vswitch.declared:  # It could ask for any private address, such as the API server's.
-                await self._await_subnet(filed)
+                await addresses.await_subnet(self._context, filed)
                 raise Improper(f"{others[0]} is in no declared vSwitch range. Add it to robotInternalRanges")
             own = node.addresses(addresses.INTERNAL)
             others = [ip for ip in others if not (vswitch.admits(ip) and str(ip) in own)]
         if others:
             raise Improper(f"{others[0]} is not an address of the server of {node.name}")
-
-    async def _await_subnet(self, since: float) -> None:
-        """A vSwitch may have joined the network since we read it. If so, this look wakes us."""
-        setup = self._context.setup
-        if setup.network_id:
-            await setup.project.networks.fresh(setup.network_id, slot_age(since, 64, 1024))
 
 
 def requested_ips(spec: RequestSpec, node_name: str) -> list[IP]:

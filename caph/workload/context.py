@@ -1,15 +1,14 @@
 """What every controller of one workload cluster works with, under `caph run` and `caph ccm` alike."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from caph import wake
 from caph.api.base import Condition
 from caph.api.controller_manager import CloudControllerManager
 from caph.api.machine import InfraMachine
+from caph.api.service import LoadBalancerDefaults
 from caph.errors import Waiting
 from caph.hetzner.ownership import Owner
 from caph.hetzner.project import Project
@@ -17,13 +16,10 @@ from caph.hetzner.resources import Network, Server
 from caph.hetzner.robot import Robot, RobotServer
 from caph.kube.client import Kube
 from caph.kube.events import Events
-from caph.kube.queue import Queue
-from caph.workload.mirror import Mirror
+from caph.kube.mirror import Mirror
 from caph.workload.objects import Node
 
 AnyServer = Server | RobotServer
-
-_REST_FACTOR, _LONGEST_REST = 50, 0.5
 
 
 @dataclass(frozen=True)
@@ -37,8 +33,19 @@ class Setup:
     pod_ranges: tuple[str, ...] = ()
     # The cluster's first control-plane region. `caph ccm` knows none.
     location: str | None = None
+    # Only `caph ccm` changes the rest.
     zone_label: bool = True
     forward_internal_ips: bool = True
+    # False if something else initialises and deletes Nodes.
+    manages_nodes: bool = True
+    # Robot is enabled without a login, so a Robot Node's InternalIP is taken at its word.
+    trusts_robot_nodes: bool = False
+    # False while no cloud Node shows that the token is for the cluster's project.
+    project_is_proven: bool = True
+
+    @property
+    def balancer_defaults(self) -> LoadBalancerDefaults:
+        return self.settings.load_balancers or LoadBalancerDefaults()
 
 
 @dataclass(frozen=True)
@@ -103,11 +110,17 @@ class Context:
             self._setup.put(None, _Obstacle(obstacle.reason, obstacle.message))
             raise
 
-    async def network(self) -> Network | None:
+    def report(self, type: str, obstacle: Waiting | None = None) -> None:
+        why = (obstacle.reason, obstacle.message) if obstacle else ()
+        self.findings.put(type, condition(type, obstacle is None, *why))
+
+    async def network(self, max_age: float | None = None) -> Network | None:
         """The cluster's network, if it has one. Each new route changes it: prefer `setup.network_id`."""
         setup = self.setup
         if setup.network_id is None:
             return None
+        if max_age is not None:
+            await setup.project.networks.fresh(setup.network_id, max_age)
         if network := await setup.project.networks.get(setup.network_id):
             return network
         raise Waiting("NetworkNotFound", f"The network {setup.network_id} is not in the project.", 60)
@@ -115,33 +128,3 @@ class Context:
 
 def condition(type: str, holds: bool, reason: str = "", message: str = "") -> Condition:
     return Condition(type=type, status="True" if holds else "False", reason=reason or type, message=message)
-
-
-def single(name: str, work: Callable[[], Awaitable[None]]) -> Queue[None]:
-    """A queue of one job, which starts now.
-
-    Such a job may read every Node and be woken by each. So that this does not cost their square, it
-    rests between runs in proportion to the processor time that the last one took.
-    """
-    rested = 0.0
-
-    async def run(_: None) -> None:
-        nonlocal rested
-        await asyncio.sleep(rested - time.monotonic())
-        began = time.thread_time()
-        try:
-            await work()
-        finally:
-            rested = time.monotonic() + min((time.thread_time() - began) * _REST_FACTOR, _LONGEST_REST)
-
-    queue = Queue(name, run)
-    queue.add(None)
-    return queue
-
-
-async def keep(*queues: Queue[Any]) -> None:
-    """Lets the queues work until this is cancelled. Then they start no further write."""
-    try:
-        await asyncio.Event().wait()
-    finally:
-        await asyncio.gather(*(queue.stop() for queue in queues))

@@ -17,7 +17,7 @@ Ranges = Annotated[list[IPv4Network], BeforeValidator(lambda text: text.replace(
 
 
 class Environment(BaseModel):
-    """Each field is the variable of that name."""
+    """Each field is the variable of that name, but for the last two, which flags set."""
 
     model_config = ConfigDict(alias_generator=str.upper, hide_input_in_errors=True)
 
@@ -34,22 +34,26 @@ class Environment(BaseModel):
     robot_forward_internal_ips: bool = True
     robot_internal_ranges: Ranges = Field(default_factory=list, max_length=20)
     load_balancers: LoadBalancerDefaults
+    pod_ranges: tuple[str, ...] = ()
+    manages_nodes: bool = True
 
     @classmethod
-    def read(cls, variables: Mapping[str, str]) -> Self:
+    def read(
+        cls, variables: Mapping[str, str], pod_ranges: tuple[str, ...] = (), manages_nodes: bool = True
+    ) -> Self:
         """Raises a ValueError that names the variable, and never its value."""
         given = {name: value.strip() for name, value in variables.items() if value.strip()}
         for name in _SECRETS:
             if name not in given and (file := given.get(f"{name}_FILE")):
                 given |= _from_file(name, file)
         try:
-            found = cls.model_validate(
-                given | {"LOAD_BALANCERS": LoadBalancerDefaults.from_environment(given)}
-            )
+            defaults = LoadBalancerDefaults.from_environment(given)
+            flags = {"POD_RANGES": pod_ranges, "MANAGES_NODES": manages_nodes}
+            found = cls.model_validate({**given, "LOAD_BALANCERS": defaults, **flags})
         except ValidationError as error:
             raise ValueError(" ".join(f"{e['loc'][0]}: {e['msg']}." for e in error.errors())) from None
-        if found.robot_enabled and not (found.robot_user and found.robot_password):
-            raise ValueError("ROBOT_ENABLED needs both ROBOT_USER and ROBOT_PASSWORD.")
+        if found.robot_enabled and bool(found.robot_user) != bool(found.robot_password):
+            raise ValueError("ROBOT_ENABLED needs both ROBOT_USER and ROBOT_PASSWORD, or neither.")
         return found
 
     def settings(self) -> CloudControllerManager:

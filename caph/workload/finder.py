@@ -1,5 +1,8 @@
 """Which server a Node is. What a Node says of itself is only a claim."""
 
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from caph import clock
@@ -9,9 +12,9 @@ from caph.errors import Waiting
 from caph.hetzner.listing import Listing, pages
 from caph.hetzner.resources import Server
 from caph.hetzner.robot import Robot, RobotServer
+from caph.kube.jobs import slot_age
 from caph.workload.context import AnyServer, Context
 from caph.workload.objects import PROVIDED_BY, Node
-from caph.workload.pacing import Ration, slot_age
 
 NOT_FOUND = "ServerNotFound"
 # No server is replaced by its namesake, boots and joins within this many seconds.
@@ -37,6 +40,33 @@ class Found:
         if self.machine and self.machine.spec.provider_id:
             return self.machine.spec.provider_id
         return _provider_id(self.server)
+
+
+class Ration:
+    """Allows `burst` looks at once, then one every `interval` seconds: all clusters share one budget."""
+
+    def __init__(self, burst: int, interval: float) -> None:
+        self._credit = burst * interval
+        self._interval = interval
+        self._spent_until = -math.inf
+        self._looked = -math.inf
+        self._turn = asyncio.Lock()
+
+    def take(self) -> None:
+        spent_until = max(self._spent_until, clock.now()) + self._interval
+        if (early := spent_until - self._credit - clock.now()) > 0:
+            message = "Many Nodes name servers that we do not know, so Hetzner is asked less often."
+            raise Waiting("LookupsRationed", message, early, passing=True)
+        self._spent_until = spent_until
+
+    async def look_after(self, instant: float, look: Callable[[], Awaitable[object]]) -> None:
+        """Makes sure of a look that began after `instant`. Callers share one."""
+        async with self._turn:
+            if self._looked <= instant:
+                self.take()
+                started = clock.now()
+                await look()
+                self._looked = started
 
 
 class Finder:

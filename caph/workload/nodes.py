@@ -9,13 +9,13 @@ from caph.errors import Waiting
 from caph.hetzner.errors import RobotError
 from caph.hetzner.resources import Server
 from caph.hetzner.robot import Robot, RobotServer
+from caph.kube import jobs
 from caph.kube.client import KubeError, path_of
-from caph.kube.queue import Queue
+from caph.kube.jobs import slot_age
 from caph.workload import addresses, labels
-from caph.workload.context import AnyServer, Context, Match, keep
+from caph.workload.context import AnyServer, Context, Match
 from caph.workload.finder import NOT_FOUND, Finder, Found, NotServed, ServerGone
 from caph.workload.objects import PROVIDED_BY, SHUTDOWN, UNINITIALIZED, Node, NodeAddress, Taint
-from caph.workload.pacing import slot_age
 
 # A kubelet that says "not Ready" is alive, so its server is watched only for this long.
 _WATCH_AFTER_CHANGE = 8
@@ -23,7 +23,7 @@ _WATCH_AFTER_CHANGE = 8
 
 async def serve(context: Context) -> None:
     try:
-        await keep(Queue("Node", NodeController(context).run).follow(context.nodes))
+        await jobs.follow("Node", NodeController(context).run, context.nodes)
     finally:
         for name in context.matches.known_keys():
             context.matches.drop(name)
@@ -78,13 +78,17 @@ class NodeController:
             self._proven.add(self._context.setup.robot)
         if await self._is_outdated(node, found.server, history):
             found = await self._finder.find(node, history.arrived)
-        listed = await self._addresses(node, found)
+        listed = await self._addresses(node, found, history.arrived)
+        if self._context.setup.manages_nodes:
+            await self._write(node, found, listed, history)
+        self._context.matches.put(node.name, Match(found.server, self._internal_ip(found.server, listed)))
+
+    async def _write(self, node: Node, found: Found, listed: list[NodeAddress], history: _History) -> None:
         nodes = self._context.nodes
         if listed and listed != node.status.addresses:
             node = await nodes.patch_status(node, {"addresses": [entry.to_json() for entry in listed]})
         if patch := self._changes(node, found, await self._is_off(node, found.server, history)):
             await nodes.patch(node.model_copy(), patch, exclusive=True)
-        self._context.matches.put(node.name, Match(found.server, self._internal_ip(found.server, listed)))
 
     async def _is_outdated(self, node: Node, server: AnyServer, history: _History) -> bool:
         """Asks Hetzner again where the Node gives cause, and says whether its server has changed."""
@@ -114,10 +118,10 @@ class NodeController:
         except NotServed:
             return False
 
-    async def _addresses(self, node: Node, found: Found) -> list[NodeAddress]:
+    async def _addresses(self, node: Node, found: Found, since: float) -> list[NodeAddress]:
         """Empty for a running Node that announces another's address: it keeps what it has."""
         try:
-            return await addresses.of_node(self._context, node, found)
+            return await addresses.of_node(self._context, node, found, since)
         except NotServed as refusal:
             if not node.initialized:
                 raise
@@ -177,7 +181,7 @@ class NodeController:
             context.events.warning(
                 node, refusal.reason, f"{refusal.message} The Node stays while it is Ready."
             )
-        else:
+        elif context.setup.manages_nodes:
             await self._delete(node)
 
     async def _delete(self, node: Node) -> None:

@@ -79,6 +79,20 @@ class Node(Resource):
     def addresses(self, type: str) -> list[str]:
         return [entry.address for entry in self.status.addresses if entry.type == type]
 
+    def ipv4(self, type: str) -> str | None:
+        return next((address for address in self.addresses(type) if "." in address), None)
+
+
+class EndpointSlice(Resource):
+    api_version = "discovery.k8s.io/v1"
+
+    ready_nodes: set[str] = Field(default_factory=set, validation_alias="endpoints")
+
+    @field_validator("ready_nodes", mode="before")
+    @classmethod
+    def _with_a_ready_pod(cls, endpoints: list[Any] | None) -> set[str]:
+        return {e.get("nodeName", "") for e in endpoints or [] if e.get("conditions", {}).get("ready", True)}
+
 
 class ConfigMap(Resource):
     api_version = "v1"

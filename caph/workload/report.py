@@ -4,13 +4,41 @@ from collections.abc import Callable, Sequence
 
 from caph import clock, wake
 from caph.api.base import Condition
-from caph.kube.gate import CCM_READY, CNI_READY, EMBEDDED, NODES_READY
+from caph.api.cluster import HetznerCluster
+from caph.api.names import BROUGHT_UP
+from caph.kube.gate import CCM_READY, CNI_READY, EMBEDDED, NODES_READY, REACHABLE, has_opened
+from caph.kube.manager import Manager
 from caph.workload.addons import Addon
-from caph.workload.context import condition
+from caph.workload.context import Context, condition
 from caph.workload.objects import Node
 
 _STRAGGLERS = 600
 _NO_NODE = "WaitingForNode", "No Node has registered yet."
+
+
+def progress(
+    manager: Manager, cluster: HetznerCluster, context: Context, external: Sequence[Addon]
+) -> list[Condition]:
+    """All conditions of a cluster whose API answers. `external` are its own cloud controller managers."""
+    is_up = BROUGHT_UP in cluster.metadata.annotations or cluster.status.holds(NODES_READY)
+    nodes, mode = _telling_nodes(context, is_up), embedded(cluster.ccm_mode, external)
+    ccm, cni = _ccm(nodes, external, mode.status == "True", context.holdups.get), _cni(nodes)
+    found = [condition(REACHABLE, True), mode, ccm, cni, *context.findings.all()]
+    if is_up:
+        return [*found, condition(NODES_READY, True)]
+    # A cluster that we take over is past its bring-up, even if its own CCM is down just now.
+    running = any(node.initialized for node in nodes) and has_opened(manager, cluster)
+    first = _first_nodes(nodes, [c for c in ([cni] if running else [ccm, cni]) if c.status != "True"])
+    return (
+        [*found, first] if first and (first.status == "True" or cluster.spec.ccm.gate is not False) else found
+    )
+
+
+def _telling_nodes(context: Context, is_up: bool) -> list[Node]:
+    """After the bring-up one working Node settles the report, so the others need not wake it."""
+    with wake.untracked():
+        working = next((node for node in context.nodes.all() if node.ready and node.initialized), None)
+    return [context.nodes.get(working.key) or working] if is_up and working else context.nodes.all()
 
 
 def embedded(mode: str | None, external: Sequence[Addon]) -> Condition:
@@ -27,7 +55,7 @@ def embedded(mode: str | None, external: Sequence[Addon]) -> Condition:
     return condition(EMBEDDED, True)
 
 
-def ccm(
+def _ccm(
     nodes: Sequence[Node], external: Sequence[Addon], serving: bool, holdup: Callable[[str], str | None]
 ) -> Condition:
     if external and not serving and not any(addon.ready_pods for addon in external):
@@ -55,7 +83,7 @@ def ccm(
     return condition(CCM_READY, False, "CCMMissing", message)
 
 
-def cni(nodes: Sequence[Node]) -> Condition:
+def _cni(nodes: Sequence[Node]) -> Condition:
     if any(node.ready for node in nodes):
         return condition(CNI_READY, True)
     if not nodes:
@@ -68,7 +96,7 @@ def cni(nodes: Sequence[Node]) -> Condition:
     return condition(CNI_READY, False, "CNIMissing", message)
 
 
-def first_nodes(nodes: Sequence[Node], lacks: Sequence[Condition]) -> Condition | None:
+def _first_nodes(nodes: Sequence[Node], lacks: Sequence[Condition]) -> Condition | None:
     """False while health checks would replace nodes that only wait for what the cluster `lacks`."""
     if not nodes:
         return None

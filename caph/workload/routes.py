@@ -12,9 +12,9 @@ from caph.errors import Waiting
 from caph.hetzner.errors import CloudError
 from caph.hetzner.resources import Network, Route, Server
 from caph.hetzner.robot import RobotServer
+from caph.kube import jobs
 from caph.kube.gate import ROUTES_READY
-from caph.kube.queue import Queue
-from caph.workload.context import Context, condition, keep, single
+from caph.workload.context import Context, condition
 from caph.workload.objects import NETWORK_UNAVAILABLE, Node
 from caph.workload.route_plan import Plan, Situation, lies_in, plan, stale
 from caph.workload.route_record import RECORD, RouteRecord
@@ -32,7 +32,9 @@ _NO_ROUTE_FOR_ROBOT = (
 async def serve(context: Context) -> None:
     routes = RouteController(context)
     try:
-        await keep(single("Routes", routes.run), Queue("NodeNetwork", routes.mark).follow(context.matches))
+        await jobs.together(
+            jobs.single("Routes", routes.run), jobs.follow("NodeNetwork", routes.mark, context.matches)
+        )
     finally:
         context.findings.drop(ROUTES_READY)
 
@@ -42,7 +44,6 @@ class RouteController:
         self._context = context
         self._record = RouteRecord(context.kube)
         self._started = clock.now()
-        self._has_begun = False
         self._routed: wake.Store[str, bool] = wake.Store()
         # By UID: the reason of the last event. Events alone would repeat it every hour.
         self._said: dict[str, str] = {}
@@ -52,11 +53,9 @@ class RouteController:
         if setup.settings.routes is False or (setup.network_id is None and not setup.settings.routes):
             self._context.findings.drop(ROUTES_READY)
             return
-        if setup.network_id and not self._has_begun:
-            self._has_begun = True
-            setup.project.networks.doubt()  # Another CCM may have served the cluster since we last looked.
         try:
-            network = await self._context.network()
+            # Until we started, another CCM may have served the cluster.
+            network = await self._context.network(clock.now() - self._started)
             if network is None:
                 raise Waiting(
                     "NoNetwork", f"Routes are on, but the cluster has no private network. {_USABLE}"
@@ -64,12 +63,10 @@ class RouteController:
             await self._converge(network)
         except Waiting as obstacle:
             if not obstacle.passing:
-                self._context.findings.put(
-                    ROUTES_READY, condition(ROUTES_READY, False, obstacle.reason, obstacle.message)
-                )
+                self._context.report(ROUTES_READY, obstacle)
                 self._say_once(RECORD, obstacle.reason, obstacle.message)
             raise
-        self._context.findings.put(ROUTES_READY, condition(ROUTES_READY, True))
+        self._context.report(ROUTES_READY)
         self._said.pop(RECORD.metadata.uid, None)
 
     async def mark(self, name: str) -> None:

@@ -8,10 +8,12 @@ from caph import wake
 from caph.errors import Waiting
 from caph.hetzner.accounts import Accounts
 from caph.hetzner.project import Project
+from caph.kube import jobs
 from caph.kube.client import Kube
-from caph.workload import certificates, session
-from caph.workload.context import Context, Inventory, Setup, keep, single
+from caph.workload import certificates, nodes, routes
+from caph.workload.context import Context, Inventory, Setup
 from caph.workload.environment import Environment
+from caph.workload.services import controller as services
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +22,10 @@ _REREAD = 60
 
 
 class Standalone:
-    def __init__(
-        self, kube: Kube, accounts: Accounts, read: Callable[[], Environment], pod_ranges: tuple[str, ...]
-    ) -> None:
+    def __init__(self, kube: Kube, accounts: Accounts, read: Callable[[], Environment]) -> None:
         self._context = Context(kube, Inventory())
         self._accounts = accounts
         self._read = read
-        self._pod_ranges = pod_ranges
         self._proven: set[Project] = set()
         self._complaint = ""
 
@@ -34,12 +33,14 @@ class Standalone:
         context = self._context
         try:
             async with context.nodes.running(), asyncio.TaskGroup() as tasks:
-                tasks.create_task(session.serve(context))
+                tasks.create_task(jobs.single("Settings", self._configure))
+                tasks.create_task(jobs.single("Robot", self._list_robot))
+                for part in (nodes, routes, services):
+                    tasks.create_task(part.serve(context))
                 if approves_csrs:
                     tasks.create_task(certificates.serve(context))
                 working.set()
                 log.info("Started")
-                await keep(single("Settings", self._configure), single("Robot", self._list_robot))
         finally:
             await context.events.flush()
 
@@ -71,11 +72,14 @@ class Standalone:
         return Setup(
             environment.settings(),
             project,
-            self._accounts.robot(*login) if environment.robot_enabled else None,
+            self._accounts.robot(*login) if environment.robot_enabled and all(login) else None,
             await _network_id(project, environment.hcloud_network) if environment.hcloud_network else None,
-            self._pod_ranges,
+            environment.pod_ranges,
             zone_label=environment.hcloud_instances_zone_label_enabled,
             forward_internal_ips=environment.robot_forward_internal_ips,
+            manages_nodes=environment.manages_nodes,
+            trusts_robot_nodes=environment.robot_enabled and not any(login),
+            project_is_proven=project in self._proven,
         )
 
     async def _check_sees_cluster(self, project: Project) -> None:

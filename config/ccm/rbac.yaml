@@ -18,6 +18,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status, services/status]
     verbs: [patch]
+  # A change of a Service's pods prompts a look at its targets' health.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -116,7 +116,7 @@ def carry_out(change, state):
     present, body = targets_of(state), change.body
     match change.verb:
         case "add_target":
-            assert not any(map(change.target.is_twin, present))
+            assert change.target.place not in {target.place for target in present}
             assert len(present) < state.load_balancer_type.max_targets
             assert state.private_net if change.target.private else state.public_net.enabled
             state.targets.append(entry(change.target))

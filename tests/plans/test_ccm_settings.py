@@ -8,8 +8,8 @@ import yaml
 
 from caph.cli import ccm
 from caph.errors import Waiting
+from caph.kube.kubeconfig import connect
 from caph.workload.environment import Environment
-from caph.workload.kubeconfig import connect
 
 
 def kubeconfig(cluster=None, user=None):
@@ -68,6 +68,7 @@ def test_private_addresses_routes_and_robot_are_independent():
         ({"HCLOUD_TOKEN": ""}, "HCLOUD_TOKEN"),
         ({"HCLOUD_TOKEN": "", "HCLOUD_TOKEN_FILE": "no-such-file"}, "HCLOUD_TOKEN_FILE: cannot read"),
         ({"ROBOT_ENABLED": "true", "ROBOT_USER": "user"}, "ROBOT_PASSWORD"),
+        ({"ROBOT_ENABLED": "true", "ROBOT_PASSWORD": "hunter2"}, "or neither"),
         ({"HCLOUD_INSTANCES_ADDRESS_FAMILY": "both"}, "HCLOUD_INSTANCES_ADDRESS_FAMILY"),
         ({"HCLOUD_NETWORK_ROUTES_ENABLED": "maybe"}, "HCLOUD_NETWORK_ROUTES_ENABLED"),
         ({"ROBOT_INTERNAL_RANGES": "10.0.1.0/24, eth0"}, "ROBOT_INTERNAL_RANGES"),

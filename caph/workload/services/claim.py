@@ -39,6 +39,19 @@ async def own(scope: Scope) -> LoadBalancer | None:
     return balancer
 
 
+async def renew(scope: Scope) -> LoadBalancer | None:
+    """The Service's own, with its labels up to date: they must not wait until the rest is in order."""
+    balancer = await own(scope)
+    if balancer and not all(lending.owns_listener(balancer, port.port) for port in scope.service.tcp_ports):
+        await scope.project.load_balancers.fresh(balancer.id)  # Its lender may have taken or freed that port.
+        balancer = await own(scope)
+    return balancer and await scope.project.add_labels(balancer, labels(scope, balancer))
+
+
+def is_claimed(scope: Scope, balancer: LoadBalancer) -> bool:
+    return balancer.labels.get(ownership.SERVICE) == scope.service.metadata.uid
+
+
 async def unclaimed(scope: Scope, is_live: Callable[[str], bool]) -> LoadBalancer | None:
     """The load balancer that has the Service's name for it. `is_live` tells whether a UID is a Service's."""
     listing = scope.project.load_balancers
@@ -49,7 +62,7 @@ async def unclaimed(scope: Scope, is_live: Callable[[str], bool]) -> LoadBalance
     uid, cluster = balancer.labels.get(ownership.SERVICE), ownership.claimed_by(balancer)
     if ownership.is_infrastructure(balancer):
         user = f"is the API load balancer of the cluster {cluster}"
-    elif cluster and ownership.of(balancer) != scope.owner:
+    elif cluster and ownership.of(balancer) != scope.context.owner:
         user = f"belongs to the cluster {cluster}"
     elif uid and (not cluster or is_live(uid)):
         user = f"belongs to the Service with the UID {uid}, until its label {ownership.SERVICE} is removed"
@@ -73,12 +86,7 @@ async def keep_only(scope: Scope, balancer: LoadBalancer, wanted: Mapping[str, s
     """Removes those of our labels that record what is no longer so."""
     records = (ownership.KEEP, ownership.LISTENER, ownership.TARGET, ownership.SERVICE_STATE)
     stale = {key for key in balancer.labels if key.startswith(records) and key not in wanted}
-    if not stale:
-        return balancer
-    current = await scope.project.load_balancers.fresh(balancer.id, 10) or balancer
-    return await scope.project.update(
-        current, labels={k: v for k, v in current.labels.items() if k not in stale}
-    )
+    return await scope.project.relabel(balancer, lambda old: {k: v for k, v in old.items() if k not in stale})
 
 
 async def rename(scope: Scope, balancer: LoadBalancer) -> None:

@@ -1,23 +1,21 @@
 """Watches Services and Nodes, and gives each Service of type LoadBalancer its addresses."""
 
-from collections import Counter
-
-from caph import wake
-from caph.api import annotations
+from caph import clock, wake
+from caph.api.annotations import annotation
 from caph.api.base import Key
-from caph.api.service import LoadBalancerDefaults, Service
+from caph.api.service import Service
 from caph.errors import Waiting
+from caph.hetzner.project import Project
 from caph.hetzner.resources import LoadBalancer, Server
+from caph.kube import jobs
 from caph.kube.client import KubeError
-from caph.kube.queue import Queue
-from caph.workload.context import Context, Match, keep, single
-from caph.workload.mirror import Mirror
+from caph.kube.mirror import Mirror
+from caph.workload.context import Context
 from caph.workload.objects import Node
 from caph.workload.services import balancer as balancers
 from caph.workload.services import claim
-from caph.workload.services.balancer import Site
 from caph.workload.services.health import Health
-from caph.workload.services.scope import Scope
+from caph.workload.services.scope import Scope, parse
 from caph.workload.services.targets import Backend, listed
 
 # Kubernetes' own, which HCCM uses too: either of us can finish what the other began.
@@ -29,86 +27,100 @@ _UNREMARKABLE = ("Starting", "WaitingForAddress", "Deleting", "ResourceBusy")
 async def serve(context: Context) -> None:
     async with Mirror(context.kube, Service).running() as services:
         controller = ServiceController(context, services)
-        try:
-            await keep(
-                single("ServiceBackends", controller.survey),
-                Queue("Service", controller.run).follow(services),
-            )
-        finally:
-            controller.health.forget_all()
-
-
-def _uid(service: Service) -> str:
-    return service.metadata.uid
+        await jobs.together(
+            jobs.follow("Service", controller.run, services),
+            jobs.whenever("ServiceDemand", controller.is_needed, controller.watch_backends),
+        )
 
 
 class ServiceController:
     def __init__(self, context: Context, services: Mirror[Service]) -> None:
-        self.health = Health(f"{context.owner.namespace}/{context.owner.name}" if context.owner else "")
         self._context = context
         self._services = services
-        self._has_begun = False
+        self._since = clock.now()
         self._backends: wake.Store[None, list[Backend]] = wake.Store()
+        # The projects that have shown us a load balancer of this cluster.
+        self._proven: set[Project] = set()
 
-    async def survey(self) -> None:
-        """Sums up the Nodes once for all Services, which most changes of a Node then do not wake."""
-        context = self._context
-        staying = [n for n in context.nodes.all() if not n.deleting and not n.has_taint(_SCALING_DOWN)]
-        backends = (_backend(node, context.matches.get(node.name)) for node in staying)
-        self._backends.put(None, sorted(filter(None, backends), key=lambda backend: backend.name))
+    def is_needed(self) -> bool:
+        wanted = bool(self._services.select(_wants_balancer, True))
+        return wanted and self._context.setup.balancer_defaults.enabled is not False
+
+    async def watch_backends(self) -> None:
+        """What a cluster without a load balancer is spared."""
+        health = Health(self._context, self._services, self._scope)
+        try:
+            await jobs.together(jobs.single("ServiceBackends", self._survey), health.serve())
+        finally:
+            self._backends.drop(None)
 
     async def run(self, key: Key) -> None:
-        cached = self._services.peek(key)
-        if cached is None or not cached.wants_balancer:
-            self.health.forget(key)
-        if cached is None or cached.spec.load_balancer_class:
-            return
-        if not cached.wants_balancer and FINALIZER not in cached.metadata.finalizers:
+        service = self._services.peek(key)
+        if service is None or not (service.wants_balancer or _has_balancer(service)):
             return
         try:
-            await self._reconcile(cached.model_copy())
+            if self._context.setup.balancer_defaults.enabled is not False:
+                await self._reconcile(service.model_copy())
         except Waiting as obstacle:
             if obstacle.reason not in _UNREMARKABLE and not isinstance(obstacle, KubeError):
-                self._context.events.warning(cached, obstacle.reason, obstacle.message)
+                self._context.events.warning(service, obstacle.reason, obstacle.message)
             raise
 
+    async def _survey(self) -> None:
+        """Sums up the Nodes once for all Services, which most changes of a Node then do not wake."""
+        staying = [n for n in self._context.nodes.all() if not n.deleting and not n.has_taint(_SCALING_DOWN)]
+        backends = (_backend(self._context, node) for node in staying)
+        self._backends.put(None, sorted(filter(None, backends), key=lambda backend: backend.name))
+
+    def _scope(self, service: Service) -> Scope:
+        setup = self._context.setup
+        parsed, backends = parse(service, setup.balancer_defaults), self._backends.get(None) or []
+        return Scope(self._context, setup.project, service, parsed, backends, self._since)
+
     async def _reconcile(self, service: Service) -> None:
-        context, setup = self._context, self._context.setup
-        defaults = setup.settings.load_balancers or LoadBalancerDefaults()
-        if defaults.enabled is False:
-            self.health.forget(service.key)
-            return
-        parsed = annotations.parse(service.metadata.annotations, defaults.as_annotations())
-        scope = Scope(service, parsed, setup.project, context.owner, context.events)
-        if not self._has_begun:  # HCCM may have been at work since the project was last listed.
-            self._has_begun = True
-            setup.project.load_balancers.doubt()
-            setup.project.certificates.doubt()
+        with wake.untracked():
+            await self._check_project()
+            # The survey lags, and a new load balancer should have all its targets from the first request.
+            is_new = not service.status.load_balancer.ingress
+            if service.wants_balancer and (is_new or self._backends.peek(None) is None):
+                await self._survey()
+        scope = self._scope(service)
         if service.wants_balancer:
             await self._ensure(scope)
         else:
             await claim.release(scope)
             await self._services.set_finalizers(service, remove=[FINALIZER])
 
-    async def _ensure(self, scope: Scope) -> None:
-        service, backends = scope.service, self._backends.get(None)
-        if backends is None:
+    async def _check_project(self) -> None:
+        """Without cloud nodes, only the Services can show that the token is another project's."""
+        setup = self._context.setup
+        if setup.project_is_proven or setup.project in self._proven:
             return
-        with wake.untracked():  # Each new route changes the network.
-            site = Site(backends, await self._context.network(), self._location(), self._is_live)
-        if others := [
-            f"{port.port}/{port.protocol}" for port in service.spec.ports if port.protocol != "TCP"
-        ]:
+        served = [s for s in self._services.all() if _has_balancer(s) and s.status.load_balancer.ingress]
+        for service in served:
+            if await self._scope(service).owned(LoadBalancer):
+                self._proven.add(setup.project)
+                return
+        if served:
+            raise Waiting(
+                "HCloudCredentialsSuspect",
+                "HCLOUD_TOKEN sees none of this cluster's load balancers, so it is probably for another"
+                " project. No load balancer is changed until the right token is there. If they are really"
+                f" all gone, remove the finalizer {FINALIZER} from their Services.",
+                60,
+            )
+
+    async def _ensure(self, scope: Scope) -> None:
+        service = scope.service
+        if others := [f"{p.port}/{p.protocol}" for p in service.spec.ports if p.protocol != "TCP"]:
             scope.warn("UnsupportedProtocol", f"No listener for {listed(others)}: Hetzner carries only TCP.")
-        try:
-            found, order = await balancers.prepare(scope, site)
-            await self._services.set_finalizers(service, add=[FINALIZER])
-            balancer = found or await balancers.create(scope, site, order)
-            balancer = await balancers.sync(scope, site, balancer, order)
-            await self._publish(scope, balancer)
-            await claim.rename(scope, balancer)
-        finally:
-            await self.health.report(scope, backends)
+        found = await claim.renew(scope) or await claim.unclaimed(scope, self._is_live)
+        scope = scope.on(found)
+        order = await balancers.prepare(scope, found)
+        await self._services.set_finalizers(service, add=[FINALIZER])
+        balancer = await balancers.sync(scope, found or await balancers.create(scope, order), order)
+        await self._publish(scope, balancer)
+        await claim.rename(scope, balancer)
 
     async def _publish(self, scope: Scope, balancer: LoadBalancer) -> None:
         service, ingress = scope.service, balancers.ingress(scope, balancer)
@@ -118,34 +130,36 @@ class ServiceController:
             scope.warn(
                 "LoadBalancerIPIgnored",
                 f"loadBalancerIP cannot give {balancer} the address {asked}. To use a load balancer that"
-                f" has it, name that in {annotations.annotation('name')}.",
+                f" has it, name that in {annotation('name')}.",
             )
-
-    def _location(self) -> str | None:
-        """The cluster's region, or where most of its servers are."""
-        servers = [match.server for match in self._context.matches.all() if match.server]
-        places = [
-            s.location.name if isinstance(s, Server) else s.dc.partition("-")[0].lower() for s in servers
-        ]
-        commonest = (place for place, _ in Counter(sorted(places)).most_common(1))
-        return self._context.setup.location or next(commonest, None)
 
     def _is_live(self, uid: str) -> bool:
         return bool(self._services.select(_uid, uid))
 
 
-def _backend(node: Node, match: Match | None) -> Backend | None:
-    name, labels = node.name, node.metadata.labels
-    if match is None:
-        if not node.server_id and not node.server_number:
-            return None
-        public, private = (
-            next((ip for ip in node.addresses(type) if "." in ip), None)
-            for type in ("ExternalIP", "InternalIP")
-        )
-        return Backend(name, labels, node.server_id, public, private, verified=False, ready=node.ready)
-    if isinstance(server := match.server, Server):
-        return Backend(name, labels, server.id, server.ipv4, match.internal_ip, ready=node.ready)
-    return (
-        Backend(name, labels, None, server.server_ip, match.internal_ip, ready=node.ready) if server else None
-    )
+def _backend(context: Context, node: Node) -> Backend | None:
+    name, labels, ready = node.name, node.metadata.labels, node.ready
+    if match := context.matches.get(name):
+        if isinstance(server := match.server, Server):
+            return Backend(name, labels, server.id, server.ipv4, match.internal_ip, ready=ready)
+        if server:
+            return Backend(name, labels, None, server.server_ip, match.internal_ip, ready=ready)
+        return None
+    if not node.server_id and not node.server_number:
+        return None
+    public, private = node.ipv4("ExternalIP"), node.ipv4("InternalIP")
+    if node.server_number and context.setup.trusts_robot_nodes:
+        return Backend(name, labels, private_ip=private, ready=ready)
+    return Backend(name, labels, node.server_id, public, private, verified=False, ready=ready)
+
+
+def _has_balancer(service: Service) -> bool:
+    return FINALIZER in service.metadata.finalizers and not service.spec.load_balancer_class
+
+
+def _wants_balancer(service: Service) -> bool:
+    return service.wants_balancer
+
+
+def _uid(service: Service) -> str:
+    return service.metadata.uid

@@ -1,16 +1,18 @@
 """One Service's view of its cluster and Cloud project."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
+from caph import clock, wake
+from caph.api import annotations
 from caph.api.annotations import Parsed, Settings
-from caph.api.service import Service
+from caph.api.service import LoadBalancerDefaults, Service
+from caph.balancer import lending
 from caph.hetzner import ownership
-from caph.hetzner.ownership import Owner
 from caph.hetzner.project import Project
-from caph.hetzner.resources import CloudResource
-from caph.kube.events import Events
+from caph.hetzner.resources import CloudResource, LoadBalancer
+from caph.workload.context import Context
+from caph.workload.services.targets import Backend
 
 R = TypeVar("R", bound=CloudResource)
 
@@ -21,13 +23,13 @@ def _service_uid(resource: CloudResource) -> str | None:
 
 @dataclass(frozen=True)
 class Scope:
-    """There is no `owner` under `caph ccm`."""
-
+    context: Context
+    project: Project
     service: Service
     parsed: Parsed
-    project: Project
-    owner: Owner | None
-    events: Events
+    backends: list[Backend]
+    # When we began to serve the cluster. Until then HCCM may have been at work.
+    since: float
 
     @property
     def settings(self) -> Settings:
@@ -36,25 +38,47 @@ class Scope:
     @property
     def labels(self) -> dict[str, str]:
         """For all that goes with the Service, and so with its cluster."""
-        return {ownership.SERVICE: self.service.metadata.uid} | (self.owner.labels if self.owner else {})
+        owner = self.context.owner
+        return {ownership.SERVICE: self.service.metadata.uid} | (owner.labels if owner else {})
 
-    async def owned(self, kind: type[R]) -> Sequence[R]:
+    def on(self, balancer: LoadBalancer | None) -> Self:
+        """A lent load balancer is another's, which the cluster's defaults must not open, resize or retune."""
+        if balancer is None or not lending.is_lent(balancer):
+            return self
+        defaults = self.context.setup.balancer_defaults
+        fitted = {
+            "type": None,
+            "algorithm_type": None,
+            "disable_public_network": defaults.disable_public_network or None,
+            "use_private_ip": defaults.use_private_ip if balancer.public_net.enabled else True,
+            "private_subnet_ip_range": defaults.private_subnet_ip_range if self.settings.private else None,
+        }
+        return replace(self, parsed=parse(self.service, defaults.model_copy(update=fitted)))
+
+    async def owned(self, kind: type[R]) -> list[R]:
         """What is labelled for this Service, oldest first.
 
         HCCM puts its label on any load balancer that a Service names, so the label alone is not enough.
         """
         listing = self.project.listing(kind)
+        with wake.untracked():
+            await listing.load(clock.now() - self.since)
         await listing.load()
         labelled = listing.store.select(_service_uid, self.service.metadata.uid)
-        return sorted((r for r in labelled if not self.other_cluster(r)), key=lambda resource: resource.id)
-
-    def other_cluster(self, resource: CloudResource) -> bool:
-        """Whether a cluster has it for its API, or another cluster for a Service."""
-        foreign = self.owner is not None and ownership.of(resource) not in (None, self.owner)
-        return foreign or ownership.is_infrastructure(resource)
+        return sorted((r for r in labelled if not self._is_another_clusters(r)), key=lambda r: r.id)
 
     def say(self, reason: str, message: str) -> None:
-        self.events.normal(self.service, reason, message)
+        self.context.events.normal(self.service, reason, message)
 
     def warn(self, reason: str, message: str) -> None:
-        self.events.warning(self.service, reason, message)
+        self.context.events.warning(self.service, reason, message)
+
+    def _is_another_clusters(self, resource: CloudResource) -> bool:
+        """Whether a cluster has it for its API, or another cluster for a Service."""
+        owner = self.context.owner
+        foreign = owner is not None and ownership.of(resource) not in (None, owner)
+        return foreign or ownership.is_infrastructure(resource)
+
+
+def parse(service: Service, defaults: LoadBalancerDefaults) -> Parsed:
+    return annotations.parse(service.metadata.annotations, defaults.as_annotations())

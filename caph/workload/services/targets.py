@@ -39,10 +39,10 @@ class Backend:
     verified: bool = True
     ready: bool = True
 
-    def is_behind(self, target: Target) -> bool:
-        if self.server_id:
-            return target.server_id == self.server_id
-        return target.ip is not None and target.ip in (self.public_ip, self.private_ip)
+    @property
+    def places(self) -> set[int | str | None]:
+        """The places of the targets that lead to it."""
+        return {self.server_id} if self.server_id else {ip for ip in (self.public_ip, self.private_ip) if ip}
 
 
 class Choice(NamedTuple):
@@ -66,15 +66,17 @@ def choose(
     backends: Sequence[Backend], settings: Settings, balancer: LoadBalancer | None, most: int
 ) -> Choice:
     """`most` is the limit of the load balancer's type. Nodes that are targets already keep their place."""
-    present, own = targets_of(balancer) if balancer else [], own_targets(balancer)
-    foreign = [target for target in present if target not in own]
+    present, own = {t.place: t for t in targets_of(balancer)} if balancer else {}, own_targets(balancer)
+    foreign = present.keys() - {target.place for target in own}
     room = most - (len(balancer.targets) - len(own) if balancer else 0)
     choice = Choice({}, defaultdict(list))
     selected = [b for b in backends if all(term.holds(b.labels) for term in settings.node_selector)]
-    for backend in sorted(selected, key=lambda b: (not any(map(b.is_behind, present)), b.name)):
-        target, remark = _target(backend, settings, present)
-        if any(map(backend.is_behind, foreign)):
+    for backend in sorted(selected, key=lambda b: (present.keys().isdisjoint(b.places), b.name)):
+        if backend.places & foreign:
             continue
+        target, remark = _target(backend, settings)
+        if not backend.verified and remark != "NodesExcluded":
+            target, remark = next((present[p] for p in backend.places if p in present), None), None
         if target and len(choice.nodes) >= room:
             target, remark = None, "MaxTargetsReached"
         if target:
@@ -83,16 +85,14 @@ def choose(
             choice.remarks[remark].append(backend.name)
     # Any address may be that of a Robot node which shows no IPv4 address and is not verified yet.
     if any(not (backend.verified or backend.server_id or backend.public_ip) for backend in selected):
-        unexplained = [t for t in own if t.ip and not any(b.is_behind(t) for b in backends)]
-        choice.nodes.update({target: str(target) for target in unexplained})
+        explained = {place for backend in backends for place in backend.places}
+        choice.nodes.update({t: str(t) for t in own if t.ip and t.place not in explained})
     return choice
 
 
-def _target(backend: Backend, settings: Settings, present: list[Target]) -> tuple[Target | None, str | None]:
+def _target(backend: Backend, settings: Settings) -> tuple[Target | None, str | None]:
     if backend.labels.get(EXCLUDE, "false").lower() not in ("false", "f", "0"):
         return None, "NodesExcluded"
-    if not backend.verified:
-        return next(filter(backend.is_behind, present), None), None
     if settings.private and backend.private_ip:
         address = (
             Target(backend.server_id, private=True) if backend.server_id else Target(ip=backend.private_ip)

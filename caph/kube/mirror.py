@@ -17,6 +17,8 @@ T = TypeVar("T", bound=Resource)
 
 # Keeps one cluster from filling the memory that all share.
 MOST_OBJECTS = 20_000
+# A real Node is some 10 KiB of JSON, and memory that a large page took is not given back.
+_PAGE = 100
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 
 
@@ -24,7 +26,7 @@ class Mirror(Cache[T], Generic[T]):
     def __init__(self, kube: Kube, kind: type[T], query: Json | None = None) -> None:
         super().__init__(kube, kind)
         self.filled = asyncio.Event()
-        self._query = query
+        self._query = query or {}
         self._trouble: wake.Store[None, str] = wake.Store()
 
     @property
@@ -41,12 +43,13 @@ class Mirror(Cache[T], Generic[T]):
     async def running(self) -> AsyncIterator["Mirror[T]"]:
         """Enters once the first listing is in, and keeps the cache current until the block ends."""
         async with asyncio.TaskGroup() as tasks:
-            task = tasks.create_task(self._run())
+            task = tasks.create_task(self.run())
             await self.filled.wait()
             yield self
             task.cancel()
 
-    async def _run(self) -> None:
+    async def run(self) -> None:
+        """Keeps the cache current, until it is cancelled."""
         pause = _FIRST_PAUSE
         while True:
             started = time.monotonic()
@@ -65,7 +68,7 @@ class Mirror(Cache[T], Generic[T]):
     async def _list(self) -> str:
         before = self.all()
         listed: set[str] = set()
-        async for page in self.kube.pages(path(self.kind), self._query):
+        async for page in self.kube.pages(path(self.kind), {"limit": _PAGE, **self._query}):
             self._check_room(len(listed) + len(page["items"]) + page["metadata"].get("remainingItemCount", 0))
             for item in page["items"]:
                 listed.add(item["metadata"]["uid"])

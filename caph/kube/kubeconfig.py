@@ -4,6 +4,7 @@ The library's loader would run plugins, read files and leave the private key on 
 what is written inline.
 """
 
+import asyncio.sslproto
 import base64
 import os
 import ssl
@@ -17,10 +18,14 @@ from caph.errors import Waiting
 from caph.kube.client import Kube
 
 _LARGEST = 256 << 10
-# Five hold watches. In a burst, more would cost more in TLS handshakes than they save.
-_CONNECTIONS = 14
+# Up to six hold watches. In a burst, more would cost more in TLS handshakes than they save.
+_CONNECTIONS = 12
 _CLUSTER_FIELDS = {"server", "certificate-authority-data", "tls-server-name", "extensions"}
 _USER_FIELDS = {"client-certificate-data", "client-key-data", "token", "extensions"}
+
+# asyncio fills a buffer of this size for each TLS connection. At its 256 KiB, the watches of a hundred
+# clusters would take 125 MiB.
+asyncio.sslproto.SSLProtocol.max_size = 16 << 10
 
 
 def connect(kubeconfig: str, secret_name: str) -> Kube:
@@ -64,6 +69,7 @@ def _client(cluster: Json, user: Json) -> Kube:
     authority = base64.b64decode(cluster.get("certificate-authority-data") or "").decode()
     configuration = Configuration(host=cluster["server"].rstrip("/"), ca_cert_data=authority or None)
     configuration.tls_server_name = cluster.get("tls-server-name")
+    configuration.disable_strict_ssl_verification = True  # Python 3.13 refuses CAs that kubectl accepts.
     if user.get("token"):
         configuration.api_key["BearerToken"] = f"Bearer {user['token'].strip()}"
     kube = Kube(configuration)
