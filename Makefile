@@ -2,9 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# It mostly waits for Cluster API, so it starts first and runs beside the others.
 DEMO_TEST := tests/clusters/test_demo.py
+QUICK_TESTS := $(filter-out tests/clusters/ tests/hosts/ tests/harness/ %/__pycache__/,$(wildcard tests/*/))
 
-.PHONY: help demo sandbox lint test test-clusters test-hosts bench generate release lock
+.PHONY: help demo sandbox lint test test-clusters test-hosts chaos bench generate release lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -28,14 +30,16 @@ lint: $(INSTALLED) ## Check style, types and import layers
 	$(BIN)/lint-imports
 
 test: $(INSTALLED) ## Test plans, controllers and one whole cluster
-	$(BIN)/pytest --numprocesses=3 --ignore=tests/clusters --ignore=tests/hosts
-	$(BIN)/pytest $(DEMO_TEST)
+	$(BIN)/pytest --numprocesses=4 $(DEMO_TEST) $(QUICK_TESTS)
 
 test-clusters: $(INSTALLED) ## Test whole clusters under the real Cluster API
 	$(BIN)/pytest tests/clusters --ignore=$(DEMO_TEST)
 
 test-hosts: $(INSTALLED) ## Test the host scripts in a QEMU guest
 	$(BIN)/pytest tests/hosts
+
+chaos: $(INSTALLED) ## Fail each Hetzner request and SSH step in each way; ONLY picks runs
+	$(BIN)/python -m tests.chaos '$(ONLY)'
 
 bench: $(INSTALLED) ## Measure seconds and Hetzner requests; NAMES picks benchmarks
 	$(BIN)/python -m benchmarks $(NAMES)

@@ -13,9 +13,9 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 async def stage(tmp_path_factory):
-    from tests.harness import Stage
+    from tests.harness.stage import WARM, Stage
 
-    async with Stage(tmp_path_factory.mktemp("stage")) as stage:
+    async with Stage(tmp_path_factory.mktemp("stage"), WARM) as stage:
         yield stage
 
 

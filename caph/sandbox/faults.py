@@ -59,7 +59,7 @@ class When(TypedDict, total=False):
     count: int | None
 
 
-class _Disconnect(Exception):
+class Disconnect(Exception):
     """Close the connection after sending only these bytes."""
 
     def __init__(self, sent: bytes = b"") -> None:
@@ -99,12 +99,12 @@ class Faults:
     def __init__(self, clock: Clock, error_reply: Callable[[str], web.Response]) -> None:
         self.requests = RequestLog()
         self._clock = clock
-        self._error_reply = error_reply
+        self.error_reply = error_reply
         self._armed: list[Fault] = []
 
     def fail(self, pattern: str, code: str, *, applied: bool = False, **when: Unpack[When]) -> Fault:
         """Answer with the API's error `code`; if `applied`, the request takes effect all the same."""
-        return self._replace(pattern, lambda: self._error_reply(code), applied, when)
+        return self._replace(pattern, lambda: self.error_reply(code), applied, when)
 
     def reply(
         self,
@@ -125,18 +125,18 @@ class Faults:
             reply = await serve()
             body = (reply.text or "").encode()
             head = f"HTTP/1.1 {reply.status} {reply.reason}\r\nContent-Length: {len(body)}\r\n\r\n"
-            raise _Disconnect(head.encode() + body[: len(body) // 2])
+            raise Disconnect(head.encode() + body[: len(body) // 2])
 
-        return self._arm(pattern, effect, when)
+        return self.arm(pattern, effect, **when)
 
     def lose_reply(self, pattern: str, **when: Unpack[When]) -> Fault:
         """Serve the request, then close the connection without a reply."""
 
         async def effect(fault: Fault, request: Request, serve: Serve) -> web.Response:
             await serve()
-            raise _Disconnect
+            raise Disconnect
 
-        return self._arm(pattern, effect, when)
+        return self.arm(pattern, effect, **when)
 
     def hang(self, pattern: str, *, applied: bool = False, **when: Unpack[When]) -> Fault:
         """Never answer; the connection is closed when the fault is cleared."""
@@ -145,9 +145,9 @@ class Faults:
             if applied:
                 await serve()
             await fault.cleared.wait()
-            raise _Disconnect
+            raise Disconnect
 
-        return self._arm(pattern, effect, when)
+        return self.arm(pattern, effect, **when)
 
     def before(self, pattern: str, callback: Callback, *, drop: bool = False, **when: Unpack[When]) -> Fault:
         """Await `callback` before the request takes effect; with `drop`, it never does."""
@@ -155,10 +155,10 @@ class Faults:
         async def effect(fault: Fault, request: Request, serve: Serve) -> web.Response:
             await callback(request)
             if drop:
-                raise _Disconnect
+                raise Disconnect
             return await serve()
 
-        return self._arm(pattern, effect, when)
+        return self.arm(pattern, effect, **when)
 
     def after(self, pattern: str, callback: Callback, **when: Unpack[When]) -> Fault:
         """Await `callback` after the request took effect and before its reply is sent."""
@@ -168,7 +168,12 @@ class Faults:
             await callback(request)
             return reply
 
-        return self._arm(pattern, effect, when)
+        return self.arm(pattern, effect, **when)
+
+    def arm(self, pattern: str, effect: Effect, **when: Unpack[When]) -> Fault:
+        """Let `effect` answer. It may serve the request, and may raise `Disconnect`."""
+        self._armed.append(fault := Fault(pattern, effect, **when))
+        return fault
 
     def clear(self) -> None:
         """Disarm every fault and release hanging requests."""
@@ -185,7 +190,7 @@ class Faults:
             serve = partial(fault.effect, fault, request, serve)
         try:
             reply = await serve()
-        except _Disconnect as disconnect:
+        except Disconnect as disconnect:
             if http.transport:
                 http.transport.write(disconnect.sent)
                 http.transport.close()
@@ -199,11 +204,7 @@ class Faults:
                 await serve()
             return reply()
 
-        return self._arm(pattern, effect, when)
-
-    def _arm(self, pattern: str, effect: Effect, when: When) -> Fault:
-        self._armed.append(fault := Fault(pattern, effect, **when))
-        return fault
+        return self.arm(pattern, effect, **when)
 
 
 def fault_middleware(faults_for: Callable[[web.Request], Faults], prefix: str = "") -> Middleware:

@@ -13,6 +13,8 @@ from caph.sandbox.kubelet import admit_kubelets
 from caph.sandbox.objects import dig, encode
 
 PRELOAD = ("pytest", "tests.harness.program", "caph.cli.main", "caph.cli.run", "caph.cli.ccm")
+# For tests, but not for benchmarks, which must see what a start really costs.
+WARM = (*PRELOAD, "tests.harness.warm")
 # The user in a workload cluster's kubeconfig Secret, as kubeadm's control plane provider names it.
 WORKLOAD_USER = "kubernetes-admin"
 AUDIT_POLICY = {

@@ -1,0 +1,142 @@
+"""The life of a mixed cluster, from its first object to its last deletion."""
+
+import asyncio
+from functools import partial
+
+from caph.sandbox.robot import Disk
+from tests.chaos.neighbours import Neighbours
+from tests.chaos.witness import BOOTSTRAP_SECRET, OUR_KINDS, Witness
+from tests.harness import eventually
+from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
+from tests.harness.services import add_service
+
+# A step's ten minutes of patience are then 30 s, which a busy machine does not use up.
+SPEED = 20
+USER_DATA = f"#cloud-config\n# {BOOTSTRAP_SECRET}\n"
+CLUSTER = ROBOT_CLUSTER | {
+    "hcloudPlacementGroups": [{"name": "spread"}],
+    "firewall": {"rules": [{"port": "10250", "peers": ["nodes", "loadBalancers"]}]},
+}
+
+
+class Life:
+    """An async context manager. Its parts raise AssertionError if the cluster does not get there."""
+
+    def __init__(self, world):
+        self.world = world
+        self.phase = "build"
+        self.neighbours = Neighbours(world)
+        # The disk to install comes second, so that "the first disk" is the wrong guess.
+        self.host = world.account.add_host(disks=[self.neighbours.disk, Disk()])
+        self.witness = Witness(self)
+        self.machines, self.nodes = {}, {}
+
+    async def __aenter__(self):
+        self.witness.watch(self.world.kube, *OUR_KINDS, "Machine", "Event")
+        return self
+
+    async def __aexit__(self, *_):
+        await self.witness.stop()
+
+    async def live(self):
+        """Build and delete the cluster, and return the violations."""
+        try:
+            await self.build()
+            await self.delete()
+        except AssertionError as failure:
+            return [*self.witness.violations(), f"{self.phase}: {failure}"]
+        return self.witness.violations()
+
+    async def build(self):
+        hints = {"rootDeviceHints": {"wwn": self.host.disks[1].wwn}}
+        self.host_object = await add_host(self.world, "host", hints, server=self.host)
+        self.cluster = await self.world.cluster(spec=CLUSTER)
+        (self.network,) = self._ours(self.world.project.networks)
+        (self.api_balancer,) = self._ours(self.world.project.load_balancers)
+        self.workload = await self.cluster.connect(initialized=False)
+        self.witness.watch(self.workload.kube.within(""), "Node", "Service", "Event")
+        await self._add("control-plane", self.cluster.machine, control_plane=True)
+        await self.cluster.initialize()
+        await self._add("worker", self.cluster.machine, spec={"placementGroupName": "spread"})
+        self.service = await add_service(self.world, self.workload)
+        await self.service.served()
+        await self._add("metal", partial(add_machine, self.cluster))
+        await self.settled()
+
+    async def settled(self):
+        """Wait until Hetzner and the objects agree with the machines that there are."""
+        await eventually(self._is_whole)
+        for handle in (self.cluster, *self.machines.values()):
+            await handle.condition("Ready")
+
+    async def delete(self):
+        """Each part must be gone with its own object, and not only when the cluster sweeps up."""
+        self.phase = "delete"
+        await self.remove("worker")
+        await self.remove("metal")
+        assert not self.host.kubelet_running, "leaked: the released host still runs its kubelet"
+        assert not self.host.name.startswith("bm-"), f"leaked: Robot still calls the host {self.host.name}"
+        await self.host_object.wait_field("spec.consumerRef", None)
+        await self.settled()
+        await self.service.delete()
+        assert not self.service.balancer, f"leaked: {self.service.balancer}"
+        await self.remove("control-plane")
+        await self.cluster.delete()
+        theirs = set(map(str, self.neighbours.resources))
+        left = set(self.world.project.leftovers()) - theirs
+        assert not left, f"leaked: {left}"
+        await self.host_object.delete()
+        for secret in (self.world.secret, self.world.ssh_secret):
+            await secret.wait_field("metadata.finalizers", None)
+
+    async def remove(self, name):
+        node = self.nodes.pop(name)
+        assert await node.exists(), f"wrongly deleted: {node}"
+        await self.machines.pop(name).delete()
+        left = [server for server in self.world.project.servers.values() if server.name == name]
+        assert not left, f"leaked: {left[0]}"
+        if self.machines:  # Cluster API leaves the last Node, whose API server has just gone.
+            await node.delete()
+
+    async def _add(self, name, make, **options):
+        machine = self.machines[name] = await make(name, user_data=USER_DATA, **options)
+        self.nodes[name] = await machine.join(self.host.hostname if name == "metal" else name)
+
+    def _ours(self, table):
+        return [each for each in table.values() if each not in self.neighbours.resources]
+
+    async def _is_whole(self):
+        project = self.world.project
+        servers = {name: machine.server for name, machine in self.machines.items() if name != "metal"}
+        hosts = [self.host] if "metal" in self.machines else []
+        (firewall,) = self._ours(project.firewalls)
+        for name, server in servers.items():
+            _expect(f"state of {name}", (server.status, server.boots), ("running", 1))
+            _expect(f"firewalls of {name}", project.firewalls_of(server), [firewall])
+            _expect(f"{name} being spread", bool(server.placement_group), name == "worker")
+        _expect("kubelet of the host", self.host.kubelet_running, bool(hosts))
+
+        self._check_balancer(self.api_balancer, {6443: 6443}, {servers["control-plane"].id})
+        targets = {server.id for server in servers.values()} | {host.ip for host in hosts}
+        self._check_balancer(self.service.balancer, self.service.node_ports, targets)
+        balancers = [self.api_balancer, self.service.balancer]
+        admitted = {source for rule in firewall.rules for source in rule.source_ips if "." in source}
+        peers = [each.ipv4 for each in (*servers.values(), *balancers)] + [host.ip for host in hosts]
+        _expect("the firewall's sources", admitted, {f"{peer}/32" for peer in peers})
+
+        nodes = dict(
+            zip(self.nodes, await asyncio.gather(*(n.get() for n in self.nodes.values())), strict=True)
+        )
+        routes = {(nodes[name]["spec"]["podCIDR"], each.private_ips[0]) for name, each in servers.items()}
+        _expect("routes", {(route.destination, route.gateway) for route in self.network.routes}, routes)
+        return True
+
+    def _check_balancer(self, balancer, ports, targets):
+        listeners = {port: service.destination_port for port, service in balancer.services.items()}
+        _expect(f"listeners of {balancer}", listeners, ports)
+        _expect(f"targets of {balancer}", {target.value for target in balancer.targets}, targets)
+        _expect(f"networks of {balancer}", [each.network for each in balancer.attachments], [self.network])
+
+
+def _expect(what, found, expected):
+    assert found == expected, f"{what}: {found}, and not {expected}"
