@@ -110,6 +110,7 @@ spec:
                 properties:
                   type:
                     default: Reboot
+                    description: There is no other.
                     type: string
                     enum:
                     - Reboot

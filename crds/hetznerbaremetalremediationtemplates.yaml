@@ -37,11 +37,21 @@ spec:
           metadata:
             type: object
           spec:
-            description: The template.
             properties:
               template:
-                description: The HetznerBareMetalRemediation to make.
                 properties:
+                  metadata:
+                    description: Labels and annotations for the objects made from this template.
+                    properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                    type: object
                   spec:
                     description: What to try.
                     properties:
@@ -50,6 +60,7 @@ spec:
                         properties:
                           type:
                             default: Reboot
+                            description: There is no other.
                             type: string
                             enum:
                             - Reboot
@@ -88,6 +99,7 @@ spec:
                 required:
                 - spec
                 type: object
+                description: The object to make.
             required:
             - template
             type: object

@@ -1,6 +1,6 @@
 """What all kinds share: naming, metadata, conditions and the means to describe a CRD."""
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -52,6 +52,12 @@ def rules(*checks: Json) -> ConfigDict:
     return ConfigDict(json_schema_extra={"x-kubernetes-validations": list(checks)})
 
 
+def is_range(value: str) -> str:
+    """A CEL test that `value` is a CIDR range with no host bits set."""
+    # Not with ==, whose cost Kubernetes 1.31 takes to be boundless for ranges.
+    return f"isCIDR({value}) && cidr({value}) in [cidr({value}).masked()]"
+
+
 def keyed_by(*keys: str) -> Json:
     """The `json_schema_extra` of a list whose items are unique by `keys`."""
     return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)}
@@ -64,7 +70,7 @@ Cidr = Annotated[
         json_schema_extra={
             "x-kubernetes-validations": [
                 rule(
-                    "isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()",
+                    f"{is_range('self')} && cidr(self).ip().family() == 4",
                     "must be an IPv4 range with no host bits set, such as 10.0.0.0/16",
                 )
             ]
@@ -101,6 +107,19 @@ class TemplateMetadata(Model):
 
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+
+
+Spec = TypeVar("Spec", bound=Model)
+
+
+class TemplateBody(Model, Generic[Spec]):
+    metadata: TemplateMetadata | None = None
+    spec: Spec
+
+
+class TemplateSpec(Model, Generic[Spec]):
+    template: TemplateBody[Spec]
+    """The object to make."""
 
 
 class Condition(Model):
@@ -165,6 +184,10 @@ class Resource(Model):
     @classmethod
     def plural(cls) -> str:
         return cls.__name__.lower() + "s"
+
+    @classmethod
+    def crd_name(cls) -> str:
+        return f"{cls.plural()}.{cls.api_version.partition('/')[0]}"
 
     @property
     def name(self) -> str:

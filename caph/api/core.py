@@ -6,7 +6,8 @@ Leaving the rest out keeps the cache small, and a change that we do not see wake
 from pydantic import Base64Bytes, Field, field_validator
 
 from caph.api.base import Condition, Model, Resource, Status
-from caph.api.cluster import Endpoint, FailureDomain
+from caph.api.cluster import Endpoint
+from caph.api.cluster_status import FailureDomain
 
 CAPI_VERSION = "cluster.x-k8s.io/v1beta2"
 

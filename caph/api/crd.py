@@ -17,7 +17,7 @@ def definition(kind: type[Resource]) -> Json:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural()}.{GROUP}", "labels": _LABELS | kind.crd_labels},
+        "metadata": {"name": kind.crd_name(), "labels": _LABELS | kind.crd_labels},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",

@@ -25,4 +25,5 @@ KINDS: list[type[Resource]] = [
     HetznerBareMetalRemediation,
     HetznerBareMetalRemediationTemplate,
 ]
+BY_NAME = {kind.__name__: kind for kind in KINDS}
 MACHINE_KINDS = [kind for kind in KINDS if issubclass(kind, InfraMachine)]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from caph.api.base import READY_COLUMNS, Column, Managed, Model, Resource, Status, rule
+from caph.api.base import READY_COLUMNS, Column, Managed, Model, Resource, Status, TemplateSpec, rule
 
 Duration = Annotated[
     str,
@@ -26,6 +26,7 @@ class Strategy(Model):
     """How often to reboot an unhealthy machine before Cluster API replaces it."""
 
     type: Literal["Reboot"] = "Reboot"
+    """There is no other."""
     retry_limit: int | None = Field(None, ge=0)
     """The number of reboots. With none, the machine is replaced at once."""
     timeout: Duration
@@ -92,36 +93,12 @@ class HetznerBareMetalRemediation(Remediation):
     spec: BareMetalRemediationSpec = Field(default_factory=BareMetalRemediationSpec)
 
 
-class RemediationBody(Model):
-    """The HCloudRemediation to make."""
-
-    spec: RemediationSpec
-
-
-class RemediationTemplateSpec(Model):
-    """The template."""
-
-    template: RemediationBody
-
-
 class HCloudRemediationTemplate(Resource):
     """What a MachineHealthCheck does about unhealthy cloud servers."""
 
     short_name = "hcrt"
 
-    spec: RemediationTemplateSpec
-
-
-class BareMetalRemediationBody(Model):
-    """The HetznerBareMetalRemediation to make."""
-
-    spec: BareMetalRemediationSpec
-
-
-class BareMetalRemediationTemplateSpec(Model):
-    """The template."""
-
-    template: BareMetalRemediationBody
+    spec: TemplateSpec[RemediationSpec]
 
 
 class HetznerBareMetalRemediationTemplate(Resource):
@@ -129,4 +106,4 @@ class HetznerBareMetalRemediationTemplate(Resource):
 
     short_name = "hbrt"
 
-    spec: BareMetalRemediationTemplateSpec
+    spec: TemplateSpec[BareMetalRemediationSpec]

@@ -1,13 +1,13 @@
 """`caph check`: finds what would fail, in manifests or in a takeover."""
 
 import argparse
-import dataclasses
 import json
 
 from caph.cli import oneshot
 from caph.errors import Waiting
-from caph.tools import inventory, preflight, takeover
-from caph.tools.report import Report
+from caph.tools import inventory
+from caph.tools.check.files import check_files
+from caph.tools.takeover.preview import preview
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,18 +30,13 @@ def main(arguments: argparse.Namespace) -> int:
 
 async def _check(arguments: argparse.Namespace) -> int:
     if not arguments.takeover:
-        report = await preflight.check(
+        report = await check_files(
             arguments.filename, arguments.namespace, arguments.kubeconfig, arguments.offline
         )
     elif arguments.offline:
         raise Waiting("FlagsConflict", "--takeover needs the cluster and Hetzner. Leave --offline out.")
     else:
         async with inventory.connect(arguments.kubeconfig) as kube:
-            report = await takeover.preview(kube)
-    print(_json(report) if arguments.output == "json" else report)
+            report = await preview(kube)
+    print(json.dumps(report.to_json(), indent=2) if arguments.output == "json" else report)
     return report.exit_status
-
-
-def _json(report: Report) -> str:
-    findings = [dataclasses.asdict(finding) for finding in report.findings]
-    return json.dumps({"passed": not report.exit_status, "findings": findings}, indent=2)

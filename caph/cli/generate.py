@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from caph.api import annotations_page, crd, policy
+from caph.api import annotations_page, crd, kinds_page, policy
 from caph.api.base import Json
 from caph.api.kinds import KINDS
 from caph.release.templates import render_templates
@@ -33,6 +33,7 @@ def files() -> dict[str, str]:
         "crds/kustomization.yaml": _kustomization([Path(name).name for name in crds]),
         "config/policy/policy.yaml": _yaml(*policy.manifests()),
         "config/policy/kustomization.yaml": _kustomization(["policy.yaml"]),
+        "docs/api.md": kinds_page.render(),
         "docs/service-annotations.md": annotations_page.render(),
         **templates,
     }

@@ -3,7 +3,7 @@
 import argparse
 
 from caph.cli import oneshot
-from caph.tools import takeover
+from caph.tools.takeover.switch import switch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,4 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     next_step = "The Deployment and webhooks are gone, and the CRDs are ours. Install caph: it does the rest."
-    return oneshot.change(arguments.kubeconfig, takeover.switch, next_step)
+    return oneshot.change(arguments.kubeconfig, switch, next_step)

@@ -2,10 +2,10 @@
 
 from caph import clock
 from caph.api import names
-from caph.api.base import Json
+from caph.api.base import Json, Resource
 from caph.errors import Waiting
 from caph.kube.client import CRDS, Kube
-from caph.tools.inventory import dig
+from caph.tools.inventory import dig, items
 from caph.tools.report import Level, Report
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -31,7 +31,7 @@ async def check_stopped(kube: Kube) -> None:
                 f"The controller still runs. Run `kubectl -n {namespace} scale deployment {name}"
                 " --replicas=0`, and wait until its pods are gone.",
             )
-    for lease in await _items(kube, "/apis/coordination.k8s.io/v1/leases"):
+    for lease in await items(kube, "/apis/coordination.k8s.io/v1/leases"):
         spec = lease.get("spec", {})
         held = lease["metadata"]["name"].endswith(names.LEASE) and spec.get("holderIdentity")
         if held and spec.get("renewTime") and clock.since(spec["renewTime"]) < spec["leaseDurationSeconds"]:
@@ -65,8 +65,13 @@ async def webhooks(kube: Kube) -> list[str]:
     return [
         f"{collection}/{item['metadata']['name']}"
         for collection in collections
-        for item in await _items(kube, collection, labelSelector=_PROVIDER)
+        for item in await items(kube, collection, labelSelector=_PROVIDER)
     ]
+
+
+async def crd(kube: Kube, kind: type[Resource]) -> Json:
+    """Empty if the kind is not installed."""
+    return await kube.get(f"{CRDS}/{kind.crd_name()}") or {}
 
 
 async def replace_crd(kube: Kube, definition: Json) -> None:
@@ -84,8 +89,4 @@ async def replace_crd(kube: Kube, definition: Json) -> None:
 
 async def _deployments(kube: Kube) -> list[Json]:
     selector = f"{_PROVIDER},control-plane=caph-controller-manager"
-    return await _items(kube, "/apis/apps/v1/deployments", labelSelector=selector)
-
-
-async def _items(kube: Kube, collection: str, **query: str) -> list[Json]:
-    return [item async for page in kube.pages(collection, query) for item in page["items"]]
+    return await items(kube, "/apis/apps/v1/deployments", labelSelector=selector)

@@ -1,6 +1,7 @@
-"""Reads objects from the management cluster as they are stored, whoever wrote them."""
+"""The objects of the management cluster as they are stored, whoever wrote them. Each is a `body`."""
 
 import asyncio
+import base64
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
@@ -10,13 +11,18 @@ from kubernetes.aio.config import ConfigException
 
 from caph.api.base import Json, Key, Resource
 from caph.api.core import Cluster, Machine, Secret
-from caph.api.kinds import KINDS
+from caph.api.kinds import BY_NAME, KINDS
 from caph.errors import Waiting
+from caph.kube import kubeconfig as kubeconfigs
 from caph.kube.client import Kube, KubeError, load_configuration, path
 from caph.tools.report import Caution
-from caph.workload import kubeconfig as kubeconfigs
 
 READ: list[type[Resource]] = [*KINDS, Cluster, Machine]
+_SSH_SECRETS = (
+    "spec.sshKeys.robotRescueSecretRef",
+    "spec.sshSpec.secretRef",
+    "spec.template.spec.sshSpec.secretRef",
+)
 
 
 @contextlib.asynccontextmanager
@@ -65,13 +71,16 @@ async def read(kube: Kube, namespace: str | None, kinds: Iterable[type[Resource]
 async def listed(kube: Kube, kind: type[Resource], namespace: str | None, **query: str) -> list[Json]:
     identity = {"apiVersion": kind.api_version, "kind": kind.__name__}
     try:
-        pages = [page async for page in kube.pages(path(kind, namespace), query)]
+        return [identity | item for item in await items(kube, path(kind, namespace), **query)]
     except KubeError as error:
         if error.status != 404:
             raise
         message = f"The cluster has no {kind.__name__} in {kind.api_version}. Is it the management cluster?"
         raise Waiting("KindNotServed", message) from None
-    return [identity | item for page in pages for item in page["items"]]
+
+
+async def items(kube: Kube, collection: str, **query: str) -> list[Json]:
+    return [item async for page in kube.pages(collection, query) for item in page["items"]]
 
 
 async def secrets(kube: Kube, keys: Iterable[Key]) -> list[Json]:
@@ -84,6 +93,36 @@ async def secrets(kube: Kube, keys: Iterable[Key]) -> list[Json]:
             if error.status not in (403, 404):
                 raise
     return found
+
+
+async def set_metadata(kube: Kube, kind: type[Resource], body: Json, **fields: Any) -> None:
+    """It is refused if the object has changed since `body` was read."""
+    metadata = fields | {"resourceVersion": body["metadata"]["resourceVersion"]}
+    await kube.merge(path(kind, *key_of(body)), {"metadata": metadata})
+
+
+def key_of(body: Json) -> Key:
+    return body["metadata"]["namespace"], body["metadata"]["name"]
+
+
+def credentials_of(hetzner_cluster: Json) -> Key:
+    return key_of(hetzner_cluster)[0], dig(hetzner_cluster, "spec.hetznerSecretRef.name") or "hetzner"
+
+
+def secrets_named(bodies: Iterable[Json]) -> set[Key]:
+    """The Secrets with Hetzner credentials and SSH keys that the objects refer to."""
+    named = set()
+    for body in bodies:
+        names = [dig(body, f"{place}.name") for place in _SSH_SECRETS if body["kind"] in BY_NAME]
+        named |= {(key_of(body)[0], name) for name in names if name}
+        if body["kind"] == "HetznerCluster":
+            named.add(credentials_of(body))
+    return named
+
+
+def encoded(values: dict[str, str]) -> dict[str, str]:
+    """As a Secret's `data`."""
+    return {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}
 
 
 def dig(body: Any, dotted: str) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 
 from caph.api.base import Json, Resource
@@ -64,6 +64,9 @@ class Report:
     def exit_status(self) -> int:
         levels = {finding.level for finding in self.findings}
         return 1 if Level.ERROR in levels else 2 if Level.NO_ANSWER in levels else 0
+
+    def to_json(self) -> Json:
+        return {"passed": not self.exit_status, "findings": [asdict(finding) for finding in self.findings]}
 
     def __str__(self) -> str:
         lines = [f"{f.level}: {f.subject}: {f.message}" for f in self.findings]

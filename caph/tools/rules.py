@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address, ip_interface, ip_network
 from typing import Any
 
 from cel_expr_python import cel
@@ -27,7 +27,7 @@ def _environment() -> cel.Env:
     functions = {
         "isIP": [_function(_TRUTH, lambda text: _parses(ip_address, text))],
         "isCIDR": [_function(_TRUTH, lambda text: "/" in text and _parses(_range, text))],
-        "cidr": [_function(_TEXT, lambda text: text)],
+        "cidr": [_function(_TEXT, lambda text: str(ip_interface(text)))],
         "ip": [_function(_TEXT, lambda text: text), _method(_TEXT, lambda cidr: cidr.partition("/")[0])],
         "family": [_method(cel.Type.INT, lambda ip: ip_address(ip).version)],
         "masked": [_method(_TEXT, lambda cidr: str(_range(cidr)))],

@@ -6,11 +6,10 @@ from caph.api.core import Cluster, Secret
 from caph.api.kinds import KINDS
 from caph.api.service import Service
 from caph.kube.cache import parse
-from caph.kube.client import CRDS, Kube, path
+from caph.kube.client import Kube, path
 from caph.kube.secrets import WATCHED
 from caph.tools import installation, inventory
-from caph.tools.design import key_of
-from caph.tools.inventory import dig
+from caph.tools.inventory import dig, key_of
 from caph.tools.report import Level, Report
 from caph.workload.addons import CCM, DaemonSet, Deployment, role_of
 from caph.workload.services.controller import FINALIZER as SERVICE_FINALIZER
@@ -28,7 +27,7 @@ async def let_go(kube: Kube) -> Report:
             with report.about(cluster):
                 await _free_services(kube, cluster, report)
     for kind in KINDS:
-        if await kube.get(f"{CRDS}/{kind.plural()}.{GROUP}"):
+        if await installation.crd(kube, kind):
             for body in await inventory.listed(kube, kind, None):
                 await _free(kube, kind, body, GROUP, report)
     for secret in await inventory.listed(kube, Secret, None, labelSelector="=".join(WATCHED)):
@@ -59,6 +58,5 @@ async def _free(kube: Kube, kind: type[Resource], body: Json, mark: str, report:
     """Removes the finalizers that contain `mark`."""
     finalizers = dig(body, "metadata.finalizers") or []
     if (kept := [name for name in finalizers if mark not in name]) != finalizers:
-        metadata = {"finalizers": kept, "resourceVersion": body["metadata"]["resourceVersion"]}
-        await kube.merge(path(kind, *key_of(body)), {"metadata": metadata})
+        await inventory.set_metadata(kube, kind, body, finalizers=kept)
         report.add(Level.WRITE, body, "Finalizer", "Our finalizer is removed.")

@@ -29,8 +29,9 @@ async def install_crds(kube):
         present["metadata"]["labels"] = PROVIDER | {"cluster.x-k8s.io/v1beta1": "v1beta1"}
         webhook = {"clientConfig": SERVICE, "conversionReviewVersions": ["v1"]}
         present["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-        fields = present["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
-        fields["status"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        schema = present["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        schema.pop("x-kubernetes-validations", None)  # They may read our status.
+        schema["properties"]["status"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         await kube.replace(present)
 
 
