@@ -8,6 +8,7 @@ import pytest
 from tests.controllers.sites import BOTH, addresses, serve
 from tests.harness import consistently, dig, eventually
 from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
+from tests.harness.services import FINALIZER, add_service
 
 pytestmark = pytest.mark.world(start=False, speed=10)
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.world(start=False, speed=10)
 async def serve_with_vswitch(world, mode):
     site = await serve(world, mode)
     site.add_vswitch_subnet("10.0.1.0/24")
-    await site.controller.restart()  # Or it would learn of the subnet only at the next audit.
+    await site.controller.restart()
     return site
 
 
@@ -176,3 +177,73 @@ async def test_a_robot_node_goes_only_with_its_server_in_the_right_account(world
     await eventually(lambda: world.account.requests.matching("GET /reset/*"))
     world.account.remove_host(host)
     await node.gone()
+
+
+@BOTH
+async def test_a_node_in_a_subnet_that_was_added_since_the_audit_is_initialised(world, mode):
+    site = await serve_with_vswitch(world, mode)
+    await site.join("cloud")
+    site.add_vswitch_subnet("10.0.2.0/24")
+    world.account.add_host("robot")
+    node = await site.register("robot", node_ip="10.0.2.2")
+    await node.initialized()
+    assert not await node.events("AddressNotOwned")
+
+
+async def test_a_hosts_vswitch_address_serves_its_node_its_certificate_and_load_balancers(world):
+    await world.controller.start()
+    vswitch = {"id": world.account.add_vswitch().id, "subnetCidrBlock": "10.0.1.0/24"}
+    cluster = await world.cluster(spec=ROBOT_CLUSTER | {"vSwitch": vswitch}, workload=True)
+    host = await add_host(world)
+    machine = await add_machine(cluster)
+    node = await machine.join("bm-metal")
+    (private,) = [a["address"] for a in await machine.field("status.addresses") if a["type"] == "InternalIP"]
+    assert private.startswith("10.0.1.") and ("InternalIP", private) in await addresses(node)
+    await (await node.request_certificate("bm-metal", private, host.server.ip)).condition("Approved")
+    await (await node.request_certificate("bm-metal", "10.0.1.200")).event("CSRNotApproved")
+    web = await add_service(world, cluster.workload, given={"use-private-ip": "true"})
+    await web.targets(private)
+
+
+async def test_without_a_robot_login_and_node_controllers_only_load_balancers_are_served(world):
+    flags, env = (
+        ["--controllers=*,-cloud-node,-cloud-node-lifecycle"],
+        {"ROBOT_USER": "", "ROBOT_PASSWORD": ""},
+    )
+    site = await serve(world, "ccm", routes=False, flags=flags, env=env)
+    site.add_vswitch_subnet("10.0.1.0/24")
+    server = world.project.add_server("cloud", network=site.network)
+    await site.register("cloud", provider_id=f"hcloud://{server.id}")
+    once_served = {"instance.hetzner.cloud/provided-by": "cloud"}
+    gone = await site.register("gone", ready=False, provider_id="hcloud://42", labels=once_served)
+    robot = await site.register("robot", provider_id=f"hrobot://{world.account.add_host('robot').number}")
+    await robot.patch_status({"addresses": [{"type": "InternalIP", "address": "10.0.1.2"}]})
+    web = await add_service(world, site.workload, given={"use-private-ip": "true", "location": "fsn1"})
+    await web.targets(server, "10.0.1.2")
+    assert await gone.exists() and not world.account.requests
+    assert not [call for call in site.workload.writes() if call.resource.startswith("nodes")]
+
+
+async def test_a_wrong_cloud_token_is_suspected_in_a_cluster_of_robot_nodes(world):
+    site = await serve(world, "ccm", network=False)
+    world.account.add_host("robot")
+    await (await site.register("robot")).initialized()
+    web, leaving = [await add_service(world, site.workload, name) for name in ("web", "leaving")]
+    balancer, _ = await web.served(), await leaving.served()
+    wrong = world.hetzner.cloud.add_project()
+    await site.controller.restart(env={"HCLOUD_TOKEN": wrong.token})
+    await leaving.delete(wait=False)
+    await web.told("HCloudCredentialsSuspect")
+    await consistently(leaving.exists, 0.5)
+    assert not wrong.requests.writes
+
+    await site.controller.restart()
+    await leaving.gone()
+    assert list(world.project.load_balancers.values()) == [balancer]
+
+    await site.controller.kill()
+    world.project.load_balancers.clear()
+    await site.controller.start()
+    await web.patch({"metadata": {"finalizers": None}})
+    await web.wait_field("metadata.finalizers", [FINALIZER])
+    await eventually(lambda: web.balancer)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import aiohttp
 import pytest
 import yaml
 
@@ -9,6 +10,13 @@ from tests.controllers.sites import install, serve
 from tests.harness import Handle, consistently, decode, dig, eventually, secret
 
 pytestmark = pytest.mark.world(start=False, speed=10)
+
+
+async def runs(world, controller):
+    async with aiohttp.request("GET", f"http://{world.controller.metrics_address}/metrics") as reply:
+        lines = (await reply.text()).splitlines()
+    series = f'caph_reconcile_total{{controller="{controller}"'
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(series))
 
 
 async def stays_untouched(node):
@@ -179,3 +187,20 @@ async def test_credentials_are_copied_only_when_something_needs_them(world):
     assert not await copy.exists()
     await site.cluster.patch_spec({"skipCreatingHetznerSecretInWorkloadCluster": False})
     await has("token", rotated)
+
+
+@pytest.mark.world(speed=200)
+async def test_a_missing_kubeconfig_is_asked_for_ever_less_often_and_still_found(world):
+    await world.controller.start()
+    cluster = await world.cluster()
+    await world.hetzner.clock.sleep(1800)
+    assert await runs(world, "WorkloadCluster") < 100
+    workload = await world.workload()
+    await world.create(secret("demo-kubeconfig", {"value": workload.kubeconfig()}))
+    await cluster.condition("WorkloadAPIReachable")
+
+
+async def test_a_cluster_without_load_balancers_is_spared_their_work(world):
+    site = await serve(world, "run")
+    await site.join("node")
+    assert await runs(world, "Node") and not await runs(world, "ServiceBackends")

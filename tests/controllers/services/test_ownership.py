@@ -149,3 +149,34 @@ async def test_load_balancers_and_certificates_go_with_a_cluster_whose_api_is_do
     assert list(world.project.load_balancers.values()) == [kept]
     assert (kept.labels, kept.services, kept.targets) == ({}, {}, [])
     assert not world.project.certificates and not world.project.networks
+
+
+async def test_the_clusters_defaults_neither_open_nor_resize_a_lent_load_balancer(world, site):
+    lent = world.project.add_load_balancer(
+        "lent", load_balancer_type="lb21", network=site.network, ports={5432: 5432}, public_interface=False
+    )
+    defaults = {"disablePublicNetwork": False, "type": "lb11", "algorithmType": "least_connections"}
+    await site.configure(loadBalancers=defaults)
+    assert (await (await site.service("own")).served()).algorithm == "least_connections"
+    web = await site.service(given={"name": "lent"})
+    assert await web.addresses() == lent.private_ips
+    assert [(target.value, target.use_private_ip) for target in lent.targets] == [(site.server.id, True)]
+    state = lent.public_interface, lent.load_balancer_type.name, lent.algorithm
+    assert state == (False, "lb21", "round_robin")
+
+    await web.annotate({"disable-public-network": "false"})
+    await eventually(lambda: lent.public_interface)
+
+
+async def test_a_private_default_neither_cuts_off_a_lender_nor_is_ignored(world, site):
+    shared = world.project.add_load_balancer("shared", ports={5432: 5432})
+    empty = world.project.add_load_balancer("empty")
+    await site.configure(loadBalancers={"disablePublicNetwork": True})
+    await world.controller.restart()
+    web = await site.service(given={"name": "shared"})
+    await web.told("PublicInterfaceInUse", "disable-public-network")
+    assert shared.public_interface and list(shared.services) == [5432]
+    await (await site.service("other", {"name": "empty"})).served()
+    assert not empty.public_interface
+    await web.annotate({"disable-public-network": "false"})
+    assert await web.served() is shared

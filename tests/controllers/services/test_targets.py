@@ -7,7 +7,7 @@ import pytest
 
 from caph.sandbox.cloud.resources import LoadBalancerType, Subnet
 from caph.workload.services.targets import EXCLUDE
-from tests.harness import consistently, eventually
+from tests.harness import consistently, eventually, manifest
 from tests.harness.services import add_node, add_service
 
 
@@ -143,6 +143,50 @@ async def test_target_health_shows_in_metrics_and_events(world, site):
     assert {series("healthy", 2), series("unhealthy", 0)} <= set(await metrics(world))
     await web.delete()
     assert await metrics(world) == []
+
+
+@pytest.mark.world(speed=40, flags=["--sync-period=100h"])
+async def test_a_failing_pod_and_a_recovery_are_seen_without_an_audit(world, site):
+    def endpoints(ready):
+        return [{"addresses": ["10.244.0.5"], "nodeName": "one", "conditions": {"ready": ready}}]
+
+    world.project.set_health(site.server, True)
+    metadata = {"namespace": "default", "labels": {"kubernetes.io/service-name": "web"}}
+    body = {"addressType": "IPv4", "endpoints": endpoints(True)}
+    pods = await site.workload.create(
+        manifest("discovery.k8s.io/v1", "EndpointSlice", "web", metadata, **body)
+    )
+    web = await site.service()
+    await web.served()
+    requests = world.project.requests
+    requests.clear()
+    await eventually(lambda: requests.matching("GET /load_balancers"))
+    requests.clear()
+    await world.hetzner.clock.sleep(150)
+    assert not requests.matching("GET /load_balancers")
+
+    world.project.set_health(site.server, False)
+    await pods.patch({"endpoints": endpoints(False)})
+    await web.told("NoHealthyTargets", "fails on one")
+    world.project.set_health(site.server, True)
+    await web.told("TargetsHealthy")
+
+
+async def test_a_new_service_has_a_node_that_has_just_joined_from_its_first_request(world, site):
+    await (await site.service("first")).served()
+    second, _ = await site.node("two")
+    web = await site.service()
+    balancer = await web.served()
+    assert {target.value for target in balancer.targets} == {site.server.id, second.id}
+    assert not world.project.requests.matching(f"POST /load_balancers/{balancer.id}/*")
+
+
+async def test_a_subnet_that_was_added_since_the_audit_can_be_used(world, site):
+    await (await site.service("first")).served()
+    site.network.subnets.append(Subnet(IPv4Network("10.0.7.0/24")))
+    web = await site.service(given={"private-ipv4": "10.0.7.9"})
+    assert "10.0.7.9" in await web.addresses()
+    assert not await web.events("InvalidAnnotation")
 
 
 @pytest.mark.world(speed=40, flags=["--sync-period=2m"])
