@@ -52,9 +52,16 @@ async def run_etcd(folder: Path) -> AsyncIterator[str]:
 
 
 class ApiServer(Lifetime):
-    """A kube-apiserver on loopback. `kube` is its administrator."""
+    """A kube-apiserver on loopback. `kube` is its administrator, and `program` another version to run."""
 
-    def __init__(self, folder: Path, etcd: str, ca: KeyPair | None = None, flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        etcd: str,
+        ca: KeyPair | None = None,
+        flags: Sequence[str] = (),
+        program: Path | None = None,
+    ) -> None:
         folder.mkdir(mode=0o700)
         self.folder = folder
         self.etcd = etcd
@@ -65,6 +72,7 @@ class ApiServer(Lifetime):
         self.kubeconfig = folder / "kubeconfig"
         self.token = secrets.token_hex()
         self._flags = flags
+        self._program = program
         self._hosts = set(USUAL_HOSTS)
         self._key = new_key()
         self._daemon: Daemon | None = None
@@ -108,7 +116,7 @@ class ApiServer(Lifetime):
     async def start(self) -> None:
         """Start the process, unless it runs. What it stored before a stop is still there."""
         if self._daemon is None:
-            program = await toolchain.kubernetes() / "kube-apiserver"
+            program = self._program or await toolchain.kubernetes() / "kube-apiserver"
             log = self.folder.parent / f"{self.folder.name}-apiserver.log"
             self._daemon = await Daemon.start(
                 log, program, *self._arguments(), env=THRIFTY_GO, ready=self._ready

@@ -1,5 +1,7 @@
 """A simulated Hetzner with one customer: a Cloud project, a Robot account and an SSH key."""
 
+import re
+
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
@@ -9,6 +11,7 @@ from caph.sandbox.kube import Object
 from caph.sandbox.lifetime import Lifetime
 from caph.sandbox.objects import INFRASTRUCTURE, manifest, secret
 from caph.sandbox.robot import Robot
+from caph.sandbox.robot.machine import Machine
 
 # The names that the shipped templates use.
 SECRET_NAME = "hcloud"
@@ -17,6 +20,7 @@ SSH_KEY_NAME = "admin"
 HOST_POOL = "sandbox"
 # Hetzner's pace of answering, with servers that boot in seconds.
 LIFELIKE = Timings(read=0.1, write=0.4, boot=(2, 4), shutdown=1, network_lock=0.4)
+VLAN_SETUP = re.compile(r"(?s)type vlan id (\d+).*?ip address \w+ ([\d.]+)/")
 
 
 class Hetzner(Lifetime):
@@ -63,6 +67,17 @@ class Hetzner(Lifetime):
         }
         metadata = {"labels": {"baremetal-pool": HOST_POOL}}
         return manifest(INFRASTRUCTURE, "HetznerBareMetalHost", f"host-{host.number}", metadata, spec=spec)
+
+    def connect_to_vswitch(self, host: Machine) -> list[str]:
+        """Let load balancers reach the private addresses that a booting host sets up, and return them.
+
+        Its scripts are read, not run. A VLAN counts only if Robot has the host in that vSwitch.
+        """
+        vlans = {str(vswitch.vlan) for vswitch in self.account.vswitches.values() if host in vswitch.members}
+        scripts = "\n".join(map(host.files.read, host.files.glob("/usr/local/sbin/*")))
+        addresses = [address for vlan, address in VLAN_SETUP.findall(scripts) if vlan in vlans]
+        self.project.traffic.vswitch_hosts |= dict.fromkeys(addresses, host.address)
+        return addresses
 
     async def _open(self) -> None:
         for service in (self.robot, self.cloud):

@@ -118,7 +118,8 @@ class Sandbox(Lifetime):
                 await self.guests.boot(server.user_data, server.name, server.address, server.private_ips)
 
         async def boot_host(host: Machine) -> None:
-            await self.guests.boot(host.user_data, host.hostname, host.address, [])
+            private_ips = self.hetzner.connect_to_vswitch(host)
+            await self.guests.boot(host.user_data, host.hostname, host.address, private_ips)
 
         async def halt(machine: Server | Machine) -> None:
             await self.guests.halt(machine.address)
