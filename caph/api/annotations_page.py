@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from caph.api import annotations, service
 from caph.api.annotations import ListenerSettings, Settings
 from caph.api.base import go_name
+from caph.api.markdown import table
 
 _PAGE = """\
 <!-- Written by `caph generate`. Change caph/api/annotations.py instead. -->
@@ -58,7 +59,7 @@ def render() -> str:
         balancer=_annotations(hetzners),
         listeners=_annotations(ListenerSettings.model_fields),
         own=_annotations(field for field in fields if field not in hetzners),
-        defaults=_table(("Field", "Variable", "Default of"), defaults),
+        defaults=table(("Field", "Variable", "Default of"), defaults),
     )
 
 
@@ -68,9 +69,4 @@ def _short(annotation: str) -> str:
 
 def _annotations(fields: Iterable[str]) -> str:
     rows = ((_short(annotations.annotation(f)), Settings.model_fields[f].description or "") for f in fields)
-    return _table(("Annotation", "Meaning"), rows)
-
-
-def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = [header, ("---",) * len(header), *rows]
-    return "\n".join(" ".join(f"| {' | '.join(cells)} |".split()) for cells in lines)
+    return table(("Annotation", "Meaning"), rows)

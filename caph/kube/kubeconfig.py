@@ -18,8 +18,8 @@ from caph.errors import Waiting
 from caph.kube.client import Kube
 
 _LARGEST = 256 << 10
-# Up to six hold watches. In a burst, more would cost more in TLS handshakes than they save.
-_CONNECTIONS = 12
+# In a burst, more would cost more in TLS handshakes and memory than they save.
+_PARALLEL = 6
 _CLUSTER_FIELDS = {"server", "certificate-authority-data", "tls-server-name", "extensions"}
 _USER_FIELDS = {"client-certificate-data", "client-key-data", "token", "extensions"}
 
@@ -72,8 +72,7 @@ def _client(cluster: Json, user: Json) -> Kube:
     configuration.disable_strict_ssl_verification = True  # Python 3.13 refuses CAs that kubectl accepts.
     if user.get("token"):
         configuration.api_key["BearerToken"] = f"Bearer {user['token'].strip()}"
-    kube = Kube(configuration)
-    kube.api.rest_client.maxsize = _CONNECTIONS
+    kube = Kube(configuration, _PARALLEL)
     if user.get("client-certificate-data"):
         pair = [base64.b64decode(user[name]) for name in ("client-certificate-data", "client-key-data")]
         # OpenSSL reads keys only from files, and this one exists only in memory.

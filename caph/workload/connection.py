@@ -11,10 +11,13 @@ from caph.errors import Waiting
 from caph.kube import credentials, gate, jobs
 from caph.kube.client import Kube
 from caph.kube.manager import Manager
-from caph.workload import certificates, nodes, report, routes, secret_copy
+from caph.workload import report, secret_copy
 from caph.workload.addons import CCM, CSI, Addons
 from caph.workload.context import Context, condition
 from caph.workload.inventory import Machines
+from caph.workload.nodes import certificates
+from caph.workload.nodes import controller as nodes
+from caph.workload.routes import controller as routes
 from caph.workload.services import controller as services
 
 

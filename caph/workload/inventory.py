@@ -1,6 +1,7 @@
 """What the management cluster knows of who owns which server."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from caph import wake
 from caph.api.base import Key
@@ -15,6 +16,9 @@ from caph.kube import credentials
 from caph.kube.cache import by_cluster
 from caph.kube.manager import Manager, cluster_key
 from caph.workload.context import AnyServer, Inventory
+
+# Indexes of machines and hosts.
+_by_id, _by_number, _by_server = map(attrgetter, ("server_id", "server_number", "spec.server_id"))
 
 
 class Machines(Inventory):
@@ -70,15 +74,3 @@ class Machines(Inventory):
 
 def _by_hostname(machine: HetznerBareMetalMachine) -> tuple[Key, str]:
     return by_cluster(machine), next(iter(machine.addresses("Hostname")), "").lower()
-
-
-def _by_number(machine: HetznerBareMetalMachine) -> int | None:
-    return machine.server_number
-
-
-def _by_id(machine: HCloudMachine) -> int | None:
-    return machine.server_id
-
-
-def _by_server(host: HetznerBareMetalHost) -> int:
-    return host.spec.server_id

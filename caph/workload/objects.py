@@ -92,9 +92,3 @@ class EndpointSlice(Resource):
     @classmethod
     def _with_a_ready_pod(cls, endpoints: list[Any] | None) -> set[str]:
         return {e.get("nodeName", "") for e in endpoints or [] if e.get("conditions", {}).get("ready", True)}
-
-
-class ConfigMap(Resource):
-    api_version = "v1"
-
-    data: dict[str, str] = Field(default_factory=dict)

@@ -10,9 +10,11 @@ from caph.hetzner.accounts import Accounts
 from caph.hetzner.project import Project
 from caph.kube import jobs
 from caph.kube.client import Kube
-from caph.workload import certificates, nodes, routes
 from caph.workload.context import Context, Inventory, Setup
 from caph.workload.environment import Environment
+from caph.workload.nodes import certificates
+from caph.workload.nodes import controller as nodes
+from caph.workload.routes import controller as routes
 from caph.workload.services import controller as services
 
 log = logging.getLogger(__name__)

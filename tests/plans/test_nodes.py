@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from caph.hetzner.resources import Server
 from caph.hetzner.robot import RobotServer
-from caph.workload import addresses, labels
-from caph.workload.addresses import VSwitch
-from caph.workload.certificates import Improper, RequestSpec, requested_ips
-from caph.workload.finder import NotServed
+from caph.workload.nodes import addresses, labels
+from caph.workload.nodes.addresses import VSwitch
+from caph.workload.nodes.certificates import Improper, RequestSpec, requested_ips
+from caph.workload.nodes.finder import NotServed
 from caph.workload.objects import PROVIDED_IP, Node
 
 ROBOT = RobotServer(

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from caph.hetzner.resources import Network, Route, Subnet
-from caph.workload.route_plan import Situation, plan
+from caph.workload.routes.plan import Situation, plan
 
 PODS = ["10.244.0.0/16"]
 

@@ -50,7 +50,7 @@ async def sync(scope: Scope, balancer: LoadBalancer, order: Order) -> LoadBalanc
     if not claim.is_claimed(scope, balancer):
         balancer = await claim.take(scope, balancer)
     creation.check_set_up(scope.project, balancer)
-    had = _certificates(balancer.services)
+    had, state = _certificates(balancer.services), balancer.labels.get(handover.STATE)
     try:
         balancer = await _carry_out(scope, balancer, order)
     except CloudError as error:
@@ -59,7 +59,7 @@ async def sync(scope: Scope, balancer: LoadBalancer, order: Order) -> LoadBalanc
         raise
     if had or scope.settings.http_managed_certificate_domains:
         await certificates.tidy(scope, _certificates(balancer.services))
-    if order.labels[handover.STATE] != handover.MANAGED:
+    if order.labels[handover.STATE] not in (state, handover.MANAGED):
         scope.say(
             "ListenersInherited",
             f"The listeners of {balancer} keep settings from HCCM that caph would choose otherwise, such as"

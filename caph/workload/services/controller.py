@@ -1,5 +1,8 @@
 """Watches Services and Nodes, and gives each Service of type LoadBalancer its addresses."""
 
+from functools import partial
+from operator import attrgetter
+
 from caph import clock, wake
 from caph.api.annotations import annotation
 from caph.api.base import Key
@@ -22,6 +25,8 @@ from caph.workload.services.targets import Backend, listed
 FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
 _SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"
 _UNREMARKABLE = ("Starting", "WaitingForAddress", "Deleting", "ResourceBusy")
+# Indexes of Services.
+_wants_balancer, _uid = attrgetter("wants_balancer"), attrgetter("metadata.uid")
 
 
 async def serve(context: Context) -> None:
@@ -37,13 +42,13 @@ class ServiceController:
     def __init__(self, context: Context, services: Mirror[Service]) -> None:
         self._context = context
         self._services = services
-        self._since = clock.now()
+        self._since = 0.0
         self._backends: wake.Store[None, list[Backend]] = wake.Store()
         # The projects that have shown us a load balancer of this cluster.
         self._proven: set[Project] = set()
 
     def is_needed(self) -> bool:
-        wanted = bool(self._services.select(_wants_balancer, True))
+        wanted = self._services.has(_wants_balancer, True)
         return wanted and self._context.setup.balancer_defaults.enabled is not False
 
     async def watch_backends(self) -> None:
@@ -73,7 +78,7 @@ class ServiceController:
         self._backends.put(None, sorted(filter(None, backends), key=lambda backend: backend.name))
 
     def _scope(self, service: Service) -> Scope:
-        setup = self._context.setup
+        setup, self._since = self._context.setup, self._since or clock.now()
         parsed, backends = parse(service, setup.balancer_defaults), self._backends.get(None) or []
         return Scope(self._context, setup.project, service, parsed, backends, self._since)
 
@@ -114,7 +119,7 @@ class ServiceController:
         service = scope.service
         if others := [f"{p.port}/{p.protocol}" for p in service.spec.ports if p.protocol != "TCP"]:
             scope.warn("UnsupportedProtocol", f"No listener for {listed(others)}: Hetzner carries only TCP.")
-        found = await claim.renew(scope) or await claim.unclaimed(scope, self._is_live)
+        found = await claim.renew(scope) or await claim.unclaimed(scope, partial(self._services.has, _uid))
         scope = scope.on(found)
         order = await balancers.prepare(scope, found)
         await self._services.set_finalizers(service, add=[FINALIZER])
@@ -132,9 +137,6 @@ class ServiceController:
                 f"loadBalancerIP cannot give {balancer} the address {asked}. To use a load balancer that"
                 f" has it, name that in {annotation('name')}.",
             )
-
-    def _is_live(self, uid: str) -> bool:
-        return bool(self._services.select(_uid, uid))
 
 
 def _backend(context: Context, node: Node) -> Backend | None:
@@ -155,11 +157,3 @@ def _backend(context: Context, node: Node) -> Backend | None:
 
 def _has_balancer(service: Service) -> bool:
     return FINALIZER in service.metadata.finalizers and not service.spec.load_balancer_class
-
-
-def _wants_balancer(service: Service) -> bool:
-    return service.wants_balancer
-
-
-def _uid(service: Service) -> str:
-    return service.metadata.uid

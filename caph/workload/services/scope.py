@@ -28,7 +28,7 @@ class Scope:
     service: Service
     parsed: Parsed
     backends: list[Backend]
-    # When we began to serve the cluster. Until then HCCM may have been at work.
+    # When we began to serve the cluster's Services. Until then HCCM may have been at work.
     since: float
 
     @property

@@ -12,9 +12,9 @@ from caph.hetzner.robot import Robot, RobotServer
 from caph.kube import jobs
 from caph.kube.client import KubeError, path_of
 from caph.kube.jobs import slot_age
-from caph.workload import addresses, labels
 from caph.workload.context import AnyServer, Context, Match
-from caph.workload.finder import NOT_FOUND, Finder, Found, NotServed, ServerGone
+from caph.workload.nodes import addresses, labels
+from caph.workload.nodes.finder import NOT_FOUND, Finder, Found, NotServed, ServerGone
 from caph.workload.objects import PROVIDED_BY, SHUTDOWN, UNINITIALIZED, Node, NodeAddress, Taint
 
 # A kubelet that says "not Ready" is alive, so its server is watched only for this long.

@@ -13,10 +13,10 @@ from caph.hetzner.resources import Server
 from caph.kube import jobs
 from caph.kube.client import path_of
 from caph.kube.mirror import Mirror
-from caph.workload import addresses
-from caph.workload.addresses import IP
 from caph.workload.context import Context, condition
-from caph.workload.finder import Finder, Found, NotServed
+from caph.workload.nodes import addresses
+from caph.workload.nodes.addresses import IP
+from caph.workload.nodes.finder import Finder, Found, NotServed
 from caph.workload.objects import Node
 
 _SIGNER = "kubernetes.io/kubelet-serving"
@@ -84,14 +84,13 @@ class Approver:
         self._requests.observe(await self._context.kube.merge(f"{path_of(request)}/approval", patch))
 
     async def _check_addresses(self, node: Node, found: Found, ips: list[IP], filed: float) -> None:
-        assigned = found.machine.addresses(addresses.INTERNAL) if found.machine else []
         others = [ip for ip in ips if not addresses.type_of(ip, found.server)]
-        if not isinstance(found.server, Server) and (others := [i for i in others if str(i) not in assigned]):
+        if others and not isinstance(found.server, Server):
             vswitch = await addresses.vswitch_of(self._context, node, found, others)
             if not vswitch.declared:  # It could ask for any private address, such as the API server's.
                 await addresses.await_subnet(self._context, filed)
                 raise Improper(f"{others[0]} is in no declared vSwitch range. Add it to robotInternalRanges")
-            own = node.addresses(addresses.INTERNAL)
+            own = found.assigned or node.addresses(addresses.INTERNAL)
             others = [ip for ip in others if not (vswitch.admits(ip) and str(ip) in own)]
         if others:
             raise Improper(f"{others[0]} is not an address of the server of {node.name}")

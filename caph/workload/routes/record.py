@@ -1,9 +1,17 @@
 """The routes that we made, kept in the workload cluster, so that a restart or a move forgets none."""
 
-from caph.api.base import Metadata
+from pydantic import Field
+
+from caph.api.base import Metadata, Resource
 from caph.hetzner.resources import Route
 from caph.kube.client import Kube, KubeError, path, path_of
-from caph.workload.objects import ConfigMap
+
+
+class ConfigMap(Resource):
+    api_version = "v1"
+
+    data: dict[str, str] = Field(default_factory=dict)
+
 
 RECORD = ConfigMap(metadata=Metadata(namespace="kube-system", name="caph-routes"))
 

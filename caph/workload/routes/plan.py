@@ -6,7 +6,7 @@ from functools import lru_cache
 from ipaddress import IPv4Network
 
 from caph.hetzner.resources import Network, Route
-from caph.workload.addresses import PRIVATE
+from caph.workload.nodes.addresses import PRIVATE
 
 MOST_ROUTES = 100
 _DEFAULT = "0.0.0.0/0"

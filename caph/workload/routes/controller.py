@@ -16,8 +16,8 @@ from caph.kube import jobs
 from caph.kube.gate import ROUTES_READY
 from caph.workload.context import Context, condition
 from caph.workload.objects import NETWORK_UNAVAILABLE, Node
-from caph.workload.route_plan import Plan, Situation, lies_in, plan, stale
-from caph.workload.route_record import RECORD, RouteRecord
+from caph.workload.routes.plan import Plan, Situation, lies_in, plan, stale
+from caph.workload.routes.record import RECORD, RouteRecord
 
 _STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 # An action that our predecessor sent just before it was killed has ended by then.
@@ -43,7 +43,7 @@ class RouteController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._record = RouteRecord(context.kube)
-        self._started = clock.now()
+        self._started = 0.0
         self._routed: wake.Store[str, bool] = wake.Store()
         # By UID: the reason of the last event. Events alone would repeat it every hour.
         self._said: dict[str, str] = {}
@@ -53,8 +53,9 @@ class RouteController:
         if setup.settings.routes is False or (setup.network_id is None and not setup.settings.routes):
             self._context.findings.drop(ROUTES_READY)
             return
+        self._started = self._started or clock.now()
         try:
-            # Until we started, another CCM may have served the cluster.
+            # Until then, another CCM may have served the cluster.
             network = await self._context.network(clock.now() - self._started)
             if network is None:
                 raise Waiting(

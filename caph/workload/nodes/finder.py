@@ -41,6 +41,11 @@ class Found:
             return self.machine.spec.provider_id
         return _provider_id(self.server)
 
+    @property
+    def assigned(self) -> list[str]:
+        """The private addresses that the machine was given, such as a host's on the vSwitch."""
+        return self.machine.addresses("InternalIP") if self.machine else []
+
 
 class Ration:
     """Allows `burst` looks at once, then one every `interval` seconds: all clusters share one budget."""

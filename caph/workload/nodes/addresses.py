@@ -1,5 +1,6 @@
 """Which addresses are a server's own, and which of them its Node reports."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -9,7 +10,7 @@ from caph.hetzner.resources import Server
 from caph.hetzner.robot import RobotServer
 from caph.kube.jobs import slot_age
 from caph.workload.context import AnyServer, Context
-from caph.workload.finder import Found, NotServed, stronger_claim
+from caph.workload.nodes.finder import Found, NotServed, stronger_claim
 from caph.workload.objects import PROVIDED_IP, Node, NodeAddress
 
 IP = IPv4Address | IPv6Address
@@ -66,27 +67,26 @@ async def of_node(context: Context, node: Node, found: Found, since: float) -> l
     if isinstance(server, Server):
         private = server.private_ip(setup.network_id)
         return plan(node, server, family, [private] if private else [])
-    claimed = [*announced_by(node), *(_forwarded(node) if setup.forward_internal_ips else [])]
-    claimed = [ip for ip in claimed if not type_of(ip, server)]
+    forwarded = sorted(_internal(node), key=lambda ip: ip.version) if setup.forward_internal_ips else []
+    claimed = [ip for ip in (*announced_by(node), *forwarded) if not type_of(ip, server)]
     vswitch = await vswitch_of(context, node, found, claimed)
     if not all(map(vswitch.admits, claimed)):
         await await_subnet(context, since)
         vswitch = await vswitch_of(context, node, found, claimed)
-    assigned = found.machine.addresses(INTERNAL) if found.machine else []
-    internal = assigned or [str(ip) for ip in dict.fromkeys(claimed) if vswitch.admits(ip)]
+    internal = found.assigned or [str(ip) for ip in dict.fromkeys(claimed) if vswitch.admits(ip)]
     return plan(node, server, family, internal, vswitch)
 
 
 async def vswitch_of(context: Context, node: Node, found: Found, claimed: Sequence[IP]) -> VSwitch:
     """What decides on the `claimed` addresses of a Robot server."""
-    if found.machine and found.machine.addresses(INTERNAL):
-        return VSwitch(found.machine.addresses(INTERNAL))
+    if found.assigned:
+        return VSwitch(found.assigned)
     network = await context.network() if claimed else None
     subnets = network.subnets if network else []
     declared = [s.ip_range for s in subnets if s.type == "vswitch"]
     reserved = [s.ip_range for s in subnets if s.type != "vswitch"]
     for ip in claimed:
-        holders = context.nodes.select(_internal_ipv4 if ip.version == 4 else _internal_ipv6, ip)
+        holders = context.nodes.select(_internal, ip)
         # A Node that does not have the address yet comes after any that does, however old it is.
         newcomer = node if str(ip) in node.addresses(INTERNAL) else Node()
         if stronger_claim(newcomer, holders):
@@ -130,23 +130,11 @@ def announced_by(node: Node) -> list[IP]:
     return [ip for ip in ips if not ip.is_unspecified]
 
 
-def _forwarded(node: Node) -> list[IP]:
-    return [ip for ip in (_internal_ipv4(node), _internal_ipv6(node)) if ip]
-
-
-def _first_internal(node: Node, version: int) -> IP | None:
+def _internal(node: Node) -> frozenset[IP]:
+    """Its first InternalIP of each family. It also serves as an index."""
+    first: dict[int, IP] = {}
     for address in node.addresses(INTERNAL):
-        try:
-            if (ip := ip_address(address)).version == version:
-                return ip
-        except ValueError:
-            continue
-    return None
-
-
-def _internal_ipv4(node: Node) -> IP | None:
-    return _first_internal(node, 4)
-
-
-def _internal_ipv6(node: Node) -> IP | None:
-    return _first_internal(node, 6)
+        with contextlib.suppress(ValueError):
+            ip = ip_address(address)
+            first.setdefault(ip.version, ip)
+    return frozenset(first.values())

@@ -1,0 +1,1 @@
+"""Nodes: which server each is, its labels and addresses, and its serving certificate."""
