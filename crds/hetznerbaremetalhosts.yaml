@@ -98,7 +98,7 @@ spec:
                 x-kubernetes-list-type: map
               provisioningState:
                 type: string
-                description: The step that the host is in. Empty while it is unclaimed.
+                description: The step that the host is in. Empty while it is neither claimed nor inspected.
               since:
                 type: string
                 description: When that step began.
@@ -189,7 +189,47 @@ spec:
                         maxItems: 64
                         type: array
                     type: object
+                  rule:
+                    description: Selects the disks that meet all its conditions. They must be blank, or hold what
+                      caph wrote.
+                    properties:
+                      type:
+                        enum:
+                        - NVMe
+                        - SSD
+                        - HDD
+                        type: string
+                        description: SSD is a solid-state disk that is not NVMe.
+                      model:
+                        maxLength: 256
+                        type: string
+                        description: A part of the disk's model name, in any case.
+                      minSizeGB:
+                        minimum: 0
+                        type: integer
+                        description: Sizes are in units of 10^9 bytes, as sizeGB in the host's status.
+                        format: int64
+                      maxSizeGB:
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      count:
+                        default: 1
+                        description: How many disks must match, no more and no fewer. More than one needs installImage.swraid
+                          1.
+                        maximum: 64
+                        minimum: 1
+                        type: integer
+                        format: int64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: minSizeGB must not exceed maxSizeGB
+                      rule: '!has(self.minSizeGB) || !has(self.maxSizeGB) || self.minSizeGB <= self.maxSizeGB'
                 type: object
+                x-kubernetes-validations:
+                - message: rule takes the place of wwn and raid.wwn; keep one
+                  rule: '!has(self.rule) || ((!has(self.wwn) || self.wwn == '''') && (!has(self.raid) || !has(self.raid.wwn)
+                    || size(self.raid.wwn) == 0))'
               maintenanceMode:
                 type: boolean
                 description: Keeps the host from being claimed or rebooted. A machine that has it is handed back

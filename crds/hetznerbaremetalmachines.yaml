@@ -266,7 +266,7 @@ spec:
                       with status 0.
                   swraid:
                     default: 0
-                    description: 1 builds a software RAID from the host's rootDeviceHints.raid.wwn.
+                    description: 1 builds a software RAID from the disks in the host's rootDeviceHints.
                     enum:
                     - 0
                     - 1

@@ -1,10 +1,10 @@
 """HetznerBareMetalHost."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from caph.api.base import READY_COLUMNS, Column, Json, Managed, Model, Status, immutable, rules
+from caph.api.base import READY_COLUMNS, Column, Json, Managed, Model, Status, immutable, rule, rules
 from caph.api.names import MOVE, PREFIX, SYSELF
 
 REBOOT = SYSELF + "reboot"
@@ -13,6 +13,11 @@ WIPE_DISK = SYSELF + "wipe-disk"
 IGNORE_CHECK_DISK = SYSELF + "ignore-check-disk"
 ALLOW_INSTALL = PREFIX + "allow-install"
 FAILED_MACHINES = PREFIX + "failed-machines"
+INSPECT = PREFIX + "inspect"
+# Written by the controller
+INSPECTION = PREFIX + "inspection"
+HARDWARE = PREFIX + "hardware"
+WRITTEN_DISKS = PREFIX + "written-disks"
 
 WWN = Annotated[str, Field(max_length=256)]
 
@@ -24,12 +29,42 @@ class Raid(Model):
     """At least two WWNs. The machine's installImage.swraid must be 1."""
 
 
+class DiskRule(Model):
+    """Selects the disks that meet all its conditions. They must be blank, or hold what caph wrote."""
+
+    model_config = rules(
+        rule(
+            "!has(self.minSizeGB) || !has(self.maxSizeGB) || self.minSizeGB <= self.maxSizeGB",
+            "minSizeGB must not exceed maxSizeGB",
+        )
+    )
+
+    type: Literal["NVMe", "SSD", "HDD"] | None = None
+    """SSD is a solid-state disk that is not NVMe."""
+    model: str | None = Field(None, max_length=256)
+    """A part of the disk's model name, in any case."""
+    min_size_gb: int | None = Field(None, ge=0)
+    """Sizes are in units of 10^9 bytes, as sizeGB in the host's status."""
+    max_size_gb: int | None = Field(None, ge=1)
+    count: int = Field(1, ge=1, le=64)
+    """How many disks must match, no more and no fewer. More than one needs installImage.swraid 1."""
+
+
 class RootDeviceHints(Model):
     """The disks that an installation erases. Without hints, the host's Ready condition lists its disks."""
+
+    model_config = rules(
+        rule(
+            "!has(self.rule) || ((!has(self.wwn) || self.wwn == '')"
+            " && (!has(self.raid) || !has(self.raid.wwn) || size(self.raid.wwn) == 0))",
+            "rule takes the place of wwn and raid.wwn; keep one",
+        )
+    )
 
     wwn: WWN | None = None
     """The WWN of the one root disk, as `lsblk -d -o NAME,WWN` shows it."""
     raid: Raid | None = None
+    rule: DiskRule | None = None
 
 
 class ConsumerRef(Model):
@@ -105,7 +140,7 @@ class HetznerBareMetalHostStatus(Status):
     """Mirrors what the claiming machine has recorded. It can be lost without harm."""
 
     provisioning_state: str | None = None
-    """The step that the host is in. Empty while it is unclaimed."""
+    """The step that the host is in. Empty while it is neither claimed nor inspected."""
     since: str | None = None
     """When that step began."""
     ipv4: str | None = None

@@ -125,7 +125,7 @@ class InstallImage(Model):
     post_install_script: str | None = Field(None, max_length=262144)
     """Run by bash inside the new system. It must leave cloud-init installed, and end with status 0."""
     swraid: Literal[0, 1] = 0
-    """1 builds a software RAID from the host's rootDeviceHints.raid.wwn."""
+    """1 builds a software RAID from the disks in the host's rootDeviceHints."""
     swraid_level: Literal[0, 1, 5, 6, 10] = 1
 
 

@@ -5,7 +5,7 @@ import contextlib
 import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ipaddress import IPv6Network
 from typing import Any
 
@@ -16,6 +16,7 @@ from caph.hetzner import metrics
 from caph.hetzner.backoff import Backoff
 from caph.hetzner.errors import RobotError
 from caph.hetzner.resources import Reply
+from caph.hetzner.vswitch import VSwitch
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,16 @@ class RobotServer(Reply):
         return str(self.ipv6_net[1]) if self.ipv6_net else None
 
 
+@contextlib.contextmanager
+def tolerating(*codes: str) -> Iterator[None]:
+    """Leaves the block quietly if Robot refuses with one of these codes."""
+    try:
+        yield
+    except RobotError as error:
+        if error.code not in codes:
+            raise
+
+
 class Robot:
     def __init__(self, user: str, password: str, endpoint: str, pause: float, sync_period: float) -> None:
         self.store: wake.Store[int, RobotServer] = wake.Store()
@@ -49,6 +60,7 @@ class Robot:
         self._pause = pause
         self._period = sync_period
         self._backoff: Backoff[tuple[int, str]] = Backoff()
+        self._vswitches: dict[int, VSwitch] = {}
         self._listed = -math.inf
         self._answered = -math.inf
         self._listing = asyncio.Lock()
@@ -72,18 +84,17 @@ class Robot:
 
     async def fresh(self, number: int) -> RobotServer | None:
         """Reads that very server. None is a definite not-found."""
-        try:
-            reply = await self.request(f"read Robot server {number}", "GET", f"/server/{number}")
-        except RobotError as error:
-            if error.code != "SERVER_NOT_FOUND":
-                raise
-            self.store.drop(number)
-            return None
-        return self._record(reply)
+        with tolerating("SERVER_NOT_FOUND"):
+            return self._record(await self.request(f"read Robot server {number}", "GET", f"/server/{number}"))
+        self.store.drop(number)
+        return None
 
     async def rename(self, number: int, name: str) -> RobotServer:
         what = f"rename Robot server {number}"
         return self._record(await self.request(what, "POST", f"/server/{number}", [("server_name", name)]))
+
+    def vswitch(self, id: int) -> VSwitch:
+        return self._vswitches.setdefault(id, VSwitch(id, self.request))
 
     async def request(self, what: str, method: str, path: str, form: Sequence[tuple[str, str]] = ()) -> Any:
         """Returns the reply's JSON, or None if it has no body. `what` completes "Cannot ..."."""
@@ -143,13 +154,9 @@ class Robot:
         wake.after(self._listed + self._period - clock.now())
 
     async def _list(self) -> None:
-        started = clock.now()
-        try:
+        started, reply = clock.now(), []
+        with tolerating("SERVER_NOT_FOUND"):  # Robot's way to say that the list is empty
             reply = await self.request("list Robot servers", "GET", "/server")
-        except RobotError as error:
-            if error.code != "SERVER_NOT_FOUND":  # Robot's way to say that the list is empty
-                raise
-            reply = []
         listed = {self._record(item).server_number for item in reply}
         for number in set(self.store.known_keys()) - listed:
             self.store.drop(number)

@@ -15,10 +15,14 @@ from typing import TypeVar
 
 import paramiko
 
+from caph import clock
+
 CONNECT_TIMEOUT = 5
 LOGIN_TIMEOUT = 20
 COMMAND_TIMEOUT = 60
 MAX_OUTPUT = 1 << 20
+# However fast the sandbox's clock runs, programs take their real time.
+_LEAST_REAL_TIMEOUT = 10
 
 T = TypeVar("T")
 
@@ -111,6 +115,7 @@ class Session:
 
     async def _call(self, work: Callable[[], T], timeout: float) -> T:
         """Run blocking work in the pool. Closing the transport frees the thread after a timeout."""
+        timeout = max(clock.real(timeout), _LEAST_REAL_TIMEOUT)
         try:
             return await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(_pool, work), timeout)
         except TimeoutError:

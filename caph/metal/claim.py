@@ -1,73 +1,56 @@
-"""A machine together with its host: what every step of the state table works with."""
+"""A machine together with the host that it has claimed."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from caph import clock, wake
-from caph.api.base import Json, Key
-from caph.api.host import PERMANENT_ERROR, HardwareDetails, HetznerBareMetalHost
+from caph.api.base import Json
+from caph.api.cluster import HetznerCluster
+from caph.api.core import Cluster
 from caph.api.metal import HOST, HROBOT_PROVIDER_ID, PROGRESS, HetznerBareMetalMachine
 from caph.errors import Waiting
 from caph.hetzner import ssh
-from caph.hetzner.robot import Robot
-from caph.kube import credentials, machines
-from caph.kube.manager import Manager, is_paused
-from caph.metal.record import Record, Setback, State
-from caph.rescue import keys, system
+from caph.kube import machines
+from caph.kube.manager import Manager
+from caph.metal.record import Record, State
+from caph.metal.visit import Login, Visit
+from caph.rescue import keys
 from caph.rescue.shell import WrongSystem
 from caph.rescue.system import System
-
-Inspections = wake.Store[Key, HardwareDetails]
-
-
-class Pending(Exception):
-    """The host has yet to do something. Unlike other waits, this one counts against the step's deadline."""
-
-    def __init__(self, detail: str, poll: float = 1) -> None:
-        super().__init__(detail)
-        self.poll = poll
 
 
 @dataclass(frozen=True)
 class Workshop:
-    """What all claims share. `inspections` carries hardware details to the hosts' status."""
+    """What all claims share. Hosts and addresses are chosen one at a time."""
 
     manager: Manager
-    inspections: Inspections
     pre_provision_command: bytes | None = None
+    choosing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Claim:
-    def __init__(
-        self, shop: Workshop, machine: HetznerBareMetalMachine, host_name: str, record: Record
-    ) -> None:
+class Claim(Visit):
+    purpose = State.PRE_PROVISIONING
+
+    def __init__(self, shop: Workshop, machine: HetznerBareMetalMachine, host: str, record: Record) -> None:
+        super().__init__(shop.manager, machine, (machine.namespace, host), record)
         self.shop = shop
-        self.manager = shop.manager
-        self.hosts = shop.manager.cache(HetznerBareMetalHost)
         self.machine = machine
-        self.host_key = machine.namespace, host_name
-        self.record = record
-
-    def __str__(self) -> str:
-        return f"Host {self.host_key[1]} (server {self.record.server})"
-
-    def find_host(self) -> HetznerBareMetalHost | None:
-        host = self.hosts.get(self.host_key)
-        return host if host and host.spec.server_id == self.record.server else None
-
-    @property
-    def host(self) -> HetznerBareMetalHost:
-        if host := self.find_host():
-            return host
-        message = f"{self} has no HetznerBareMetalHost any more. Apply it again, or delete the Machine."
-        raise Waiting("HostNotFound", message, passing=True)
 
     @property
     def has_ssh(self) -> bool:
         spec = self.machine.spec.ssh_spec
         return not (spec and spec.no_ssh_after_install_image)
+
+    def hetzner_cluster(self) -> HetznerCluster:
+        return machines.hetzner_cluster(self.manager, self.machine)
+
+    def cluster(self) -> Cluster | None:
+        return self.manager.cluster_of(self.machine)
+
+    def needs_vswitch(self) -> bool:
+        return self.hetzner_cluster().spec.v_switch is not None
 
     async def save(self, exclusive: bool = False, **changes: Any) -> None:
         """Store the record, and the provider ID with it once the host is installed."""
@@ -82,30 +65,7 @@ class Claim:
         self.machine.spec = (await cache.patch(self.machine, patch, exclusive=exclusive)).spec
         self.record = record
 
-    async def announce(self, **changes: Any) -> None:
-        """Record a step that cannot be undone, provided that the machine is unpaused and unchanged."""
-        if is_paused(self.machine, self.manager.cluster_of(self.machine)):
-            raise Waiting("Paused", "The cluster is paused.", passing=True)
-        await self.save(exclusive=True, **changes)
-
-    async def enter(self, state: State, **changes: Any) -> None:
-        await self.save(**entering(state), **changes)
-
-    async def hold(self, obstacle: Waiting, **changes: Any) -> NoReturn:
-        """Leave the host alone until the obstacle's `retry_after` has passed, however often we are woken."""
-        setback = Setback(
-            reason=obstacle.reason, message=obstacle.message, since=now(), seconds=obstacle.retry_after
-        )
-        await self.save(setback=setback, **changes)
-        raise obstacle
-
-    async def fail(self, reason: str, message: str, *, blame: bool = True, retire: bool = False) -> NoReturn:
-        """Give up on this machine. `blame` counts that against the host; `retire` keeps it out at once."""
-        message = f"{self} {message}."
-        if retire:
-            await self.hosts.annotate(self.host, {PERMANENT_ERROR: f"{clock.stamp()} {message}"})
-            message += f" Remove the host's annotation {PERMANENT_ERROR} once that is repaired."
-        self.manager.events.warning(self.machine, reason, message)
+    async def give_up(self, reason: str, message: str, blame: bool) -> NoReturn:
         message += " Delete the Machine, unless a MachineHealthCheck replaces it."
         await self.hold(Waiting(reason, message), outcome="failed" if blame else None)
 
@@ -113,14 +73,8 @@ class Claim:
         owner = self.manager.machine_of(self.machine)
         if owner and owner.spec.provider_id:
             return owner.spec.provider_id
-        new_form = machines.hetzner_cluster(self.manager, self.machine).flag(HROBOT_PROVIDER_ID)
+        new_form = self.hetzner_cluster().flag(HROBOT_PROVIDER_ID)
         return f"{'hrobot://' if new_form else 'hcloud://bm-'}{self.record.server}"
-
-    async def robot(self) -> Robot:
-        return await credentials.robot(self.manager, machines.hetzner_cluster(self.manager, self.machine))
-
-    async def rescue_key(self) -> keys.NamedKey:
-        return await keys.rescue_key(self.manager, machines.hetzner_cluster(self.manager, self.machine))
 
     async def system_key(self) -> keys.NamedKey:
         spec = self.machine.spec.ssh_spec
@@ -128,14 +82,8 @@ class Claim:
             return await keys.load(self.manager, self.machine.namespace, spec.secret_ref)
         return await self.rescue_key()
 
-    @asynccontextmanager
-    async def in_rescue(self) -> AsyncIterator[system.Rescue]:
-        """The boot of the rescue system that we have proven."""
-        assert self.record.rescue
-        async with system.enter(
-            self.record.ipv4, (await self.rescue_key()).key, self.record.rescue
-        ) as rescue:
-            yield rescue
+    async def logins(self) -> list[Login]:
+        return [*await super().logins(), *await self._system_logins()]
 
     @asynccontextmanager
     async def in_system(self) -> AsyncIterator[tuple[ssh.Session, System]]:
@@ -146,41 +94,7 @@ class Claim:
                 raise WrongSystem(f"another system than {self.record.hostname} answers")
             yield session, found
 
-    @asynccontextmanager
-    async def in_any(self) -> AsyncIterator[tuple[ssh.Session, System]]:
-        """Whatever answers. It is unproven, and is only asked who it is and to reboot."""
-        logins = [((await self.rescue_key()).key, 22), *await self._system_logins()]
-        async with self._login(logins, None) as found:
-            yield found
-
-    async def _system_logins(self) -> list[tuple[ssh.Key, int]]:
+    async def _system_logins(self) -> list[Login]:
         key, spec = (await self.system_key()).key, self.machine.spec.ssh_spec
         ports = [spec.port_after_install_image or 22, spec.port_after_cloud_init] if spec else [22]
         return [(key, port) for port in ports if port]
-
-    @asynccontextmanager
-    async def _login(
-        self, logins: list[tuple[ssh.Key, int]], host_keys: list[str] | None
-    ) -> AsyncIterator[tuple[ssh.Session, System]]:
-        errors = []
-        async with AsyncExitStack() as stack:
-            for key, port in dict.fromkeys(logins):
-                try:
-                    connection = ssh.connect(self.record.ipv4, key, host_keys=host_keys, port=port)
-                    session = await stack.enter_async_context(connection)
-                except ssh.SSHError as error:
-                    errors.append(error)
-                else:
-                    yield session, await system.identify(session)
-                    return
-        raise next((error for error in errors if isinstance(error, ssh.Stranger)), errors[0])
-
-
-def now() -> str:
-    return clock.stamp("milliseconds")
-
-
-def entering(state: State) -> dict[str, Any]:
-    """The changes to a record that begin a state."""
-    cleared = dict.fromkeys(["rebooted_at", "refused_at", "setback"])
-    return {"state": state, "since": now(), "reboots": 0, **cleared}

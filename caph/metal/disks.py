@@ -1,14 +1,17 @@
 """Decide which disks an installation may write, or refuse. Pure: it sees only hints and facts."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from caph.api.host import WIPE_DISK, RootDeviceHints
+from caph.api.host import WIPE_DISK, DiskRule, RootDeviceHints
 from caph.api.metal import InstallImage
 from caph.errors import Waiting
 from caph.metal import layout
 from caph.metal.facts import Device, Facts, normal_wwn
+
+# By WWN, the signatures that we left on a disk. None are known while an installation is unfinished.
+Written = Mapping[str, list[str]]
 
 
 class Refusal(Waiting):
@@ -27,12 +30,21 @@ class DiskPlan:
     wiped: list[Device]
 
 
-def plan_disks(spec: InstallImage, hints: RootDeviceHints | None, facts: Facts, wipe: str = "") -> DiskPlan:
+def plan_disks(
+    spec: InstallImage,
+    hints: RootDeviceHints | None,
+    facts: Facts,
+    wipe: str = "",
+    ours: Written | None = None,
+) -> DiskPlan:
     """`wipe` is the value of the host's wipe annotation."""
     if problem := hints_problem(spec, hints):
-        raise Refusal("RootDeviceHintsInvalid", f"{problem}. {_inventory(facts)}")
-    disks = [_find(wwn, "rootDeviceHints", facts) for wwn in hinted_wwns(hints)]
+        raise Refusal("RootDeviceHintsInvalid", f"{problem}. {facts.inventory()}")
+    rule = hints.rule if hints else None
+    disks = _select(rule, facts) if rule else [_find(wwn, "rootDeviceHints", facts) for wwn in _wwns(hints)]
     plan = DiskPlan(disks, _wiped(wipe, facts))
+    if rule:
+        _guard_foreign(plan, ours or {}, facts)
     sizes = [disk.size for disk in disks]
     found = layout.problems(spec) or list(
         layout.problems_on_host(spec, sizes, uefi=facts.uefi, arch=facts.arch)
@@ -47,7 +59,11 @@ def plan_disks(spec: InstallImage, hints: RootDeviceHints | None, facts: Facts, 
     return plan
 
 
-def hinted_wwns(hints: RootDeviceHints | None) -> list[str]:
+def hinted_count(hints: RootDeviceHints | None) -> int:
+    return hints.rule.count if hints and hints.rule else len(_wwns(hints))
+
+
+def _wwns(hints: RootDeviceHints | None) -> list[str]:
     if hints is None:
         return []
     raid = hints.raid.wwn if hints.raid else []
@@ -56,9 +72,11 @@ def hinted_wwns(hints: RootDeviceHints | None) -> list[str]:
 
 def hints_problem(spec: InstallImage, hints: RootDeviceHints | None) -> str | None:
     """Why a host's hints cannot serve this machine, whatever disks the host has."""
-    wwns = hinted_wwns(hints)
+    wwns = _wwns(hints)
+    if hints and hints.rule:
+        return _count_problem(spec, hints.rule.count)
     if hints is None or not wwns:
-        return f"the host needs spec.rootDeviceHints.{'raid.wwn' if spec.swraid else 'wwn'}"
+        return f"the host needs spec.rootDeviceHints.{'raid.wwn' if spec.swraid else 'wwn'} or .rule"
     if hints.wwn and hints.raid and hints.raid.wwn:
         return "rootDeviceHints has both wwn and raid.wwn; keep one"
     if len(set(wwns)) < len(wwns):
@@ -73,6 +91,14 @@ def hints_problem(spec: InstallImage, hints: RootDeviceHints | None) -> str | No
     return None
 
 
+def _count_problem(spec: InstallImage, count: int) -> str | None:
+    if not spec.swraid and count > 1:
+        return f"rootDeviceHints.rule.count is {count} but installImage.swraid is 0; set swraid to 1"
+    if spec.swraid and count < (fewest := layout.FEWEST_DISKS[spec.swraid_level]):
+        return f"RAID {spec.swraid_level} needs a rootDeviceHints.rule.count of at least {fewest}"
+    return None
+
+
 def erase_order(disks: Iterable[Device]) -> list[Device]:
     """Every device on the disks, once, and each before any that it rests on."""
     order: dict[str, Device] = {}
@@ -82,16 +108,35 @@ def erase_order(disks: Iterable[Device]) -> list[Device]:
     return list(order.values())
 
 
-def _inventory(facts: Facts) -> str:
-    return f"Disks found: {', '.join(map(str, facts.disks)) or 'none'}"
-
-
 def _find(wwn: str, source: str, facts: Facts) -> Device:
     matches = [disk for disk in facts.disks if disk.wwn and normal_wwn(disk.wwn) == wwn]
     if len(matches) != 1:
         which = "several disks have" if matches else "no disk has"
-        raise Refusal("DiskNotFound", f"{source} names the WWN {wwn!r}, which {which}. {_inventory(facts)}")
+        raise Refusal("DiskNotFound", f"{source} names the WWN {wwn!r}, which {which}. {facts.inventory()}")
     return matches[0]
+
+
+def _select(rule: DiskRule, facts: Facts) -> list[Device]:
+    """In the order of their WWNs, which unlike their names is the same in every boot."""
+    disks = sorted((disk for disk in facts.disks if _meets(rule, disk)), key=lambda disk: disk.wwn)
+    if len(disks) != rule.count:
+        reason = "DiskRuleAmbiguous" if len(disks) > rule.count else "DiskNotFound"
+        matched = ", ".join(disk.wwn or disk.name for disk in disks) or "none"
+        raise Refusal(
+            reason,
+            f"rootDeviceHints.rule must match exactly {rule.count} of the disks, but matches {len(disks)} "
+            f"({matched}). Correct it, or name the disks by WWN. {facts.inventory()}",
+        )
+    # By its WWN a disk is known again, just before it is erased.
+    return [_find(normal_wwn(disk.wwn), f"rootDeviceHints.rule, for {disk.name},", facts) for disk in disks]
+
+
+def _meets(rule: DiskRule, disk: Device) -> bool:
+    return (
+        rule.type in (None, disk.medium)
+        and (rule.model or "").strip().lower() in disk.model.lower()
+        and (rule.min_size_gb or 0) <= disk.size_gb <= (rule.max_size_gb or disk.size_gb)
+    )
 
 
 def _wiped(annotation: str, facts: Facts) -> list[Device]:
@@ -151,6 +196,23 @@ def _guard_data(plan: DiskPlan) -> None:
                 f"The disk {disk} is a data disk ({disk.fstype}). "
                 f"Correct rootDeviceHints or, to destroy the data, {_to_erase([disk])}",
             )
+
+
+def _guard_foreign(plan: DiskPlan, ours: Written, facts: Facts) -> None:
+    """A rule is a guess at which disks are meant, so it is no consent to destroy what somebody else wrote."""
+    foreign = [d for d in plan.disks if not (d.is_blank or d in plan.wiped or _is_ours(d, ours))]
+    if foreign:
+        raise Refusal(
+            "ForeignDataOnDisk",
+            f"rootDeviceHints.rule selects {', '.join(map(str, foreign))}, with data that is not caph's. "
+            f"Correct the rule or, to destroy the data, {_to_erase(foreign)}. {facts.inventory()}",
+        )
+
+
+def _is_ours(disk: Device, ours: Written) -> bool:
+    """One signature is enough, since an image may add partitions at its first boot."""
+    known = ours.get(disk.wwn)
+    return known is not None and (not known or not disk.signatures().isdisjoint(known))
 
 
 def _guard_kept(spec: InstallImage, facts: Facts, kept: list[Device]) -> None:

@@ -50,6 +50,23 @@ class Device(BaseModel):
     def is_mapped(self) -> bool:
         return self.type in ("lvm", "crypt", "dm", "mpath")
 
+    @property
+    def medium(self) -> str:
+        return "NVMe" if self.name.startswith("/dev/nvme") else "HDD" if self.rota else "SSD"
+
+    @property
+    def size_gb(self) -> int:
+        return self.size // 10**9
+
+    @property
+    def is_blank(self) -> bool:
+        """It has no partition, and no signature that blkid knows."""
+        return not (self.fstype or self.children)
+
+    def signatures(self) -> set[str]:
+        """The UUIDs of the file systems, arrays and volume groups on it."""
+        return {device.uuid for device in self.stack() if device.uuid}
+
     def stack(self) -> Iterator["Device"]:
         """This device and everything on it, each before what it rests on."""
         for child in self.children:
@@ -57,9 +74,8 @@ class Device(BaseModel):
         yield self
 
     def __str__(self) -> str:
-        return (
-            f"{self.wwn or 'no WWN'} ({self.name}, {self.size / 1e9:.0f} GB, {self.model or 'unknown model'})"
-        )
+        about = f"{self.name}, {self.size_gb} GB {self.medium}, {self.model or 'unknown model'}"
+        return f"{self.wwn or 'no WWN'} ({about})"
 
 
 class PhysicalVolume(BaseModel):
@@ -86,6 +102,7 @@ class Facts(BaseModel):
     disks: list[Device]
     volumes: list[PhysicalVolume] = []
     files: dict[str, list[str]] = {}  # the top folder of each file system; folders end in a slash
+    loaders: list[str] = []  # the disks that have GRUB in their first sector
     uefi: bool = False
     arch: str = "x86_64"
     cpu: dict[str, str] = {}
@@ -108,6 +125,7 @@ class Facts(BaseModel):
                     for name, listing in found.items()
                     if name.startswith("files ")
                 },
+                "loaders": found.get("loaders", "").split(),
                 "cpu": {
                     row["field"].rstrip(":"): row["data"] or "" for row in json.loads(found["cpu"])["lscpu"]
                 },
@@ -116,6 +134,9 @@ class Facts(BaseModel):
                 "images": found.get("images", "").split(),
             }
         )
+
+    def inventory(self) -> str:
+        return f"Disks found: {', '.join(map(str, self.disks)) or 'none'}"
 
     def details(self) -> HardwareDetails:
         """The part that a host's status shows."""
@@ -129,7 +150,7 @@ class Facts(BaseModel):
             Storage(
                 **disk.model_dump(include={"name", "wwn", "vendor", "model", "hctl", "rota"}),
                 size_bytes=disk.size,
-                size_gb=disk.size // 10**9,
+                size_gb=disk.size_gb,
                 serial_number=disk.serial,
             )
             for disk in self.disks
@@ -139,11 +160,18 @@ class Facts(BaseModel):
 
     def is_bootable(self, disk: Device) -> bool:
         """Whether firmware could start a system from the disk. Logical volumes may hold guests' systems."""
+        # We cannot look into a stopped array, and an MBR disk has no boot partition to give it away.
+        if disk.name in self.loaders and any(map(_is_closed_member, disk.stack())):
+            return True
         return any(
             device.parttype.lower() in BOOT_PARTITION_TYPES or _is_system(self.files.get(device.name, []))
             for device in disk.stack()
             if not device.is_mapped
         )
+
+
+def _is_closed_member(device: Device) -> bool:
+    return device.fstype == "linux_raid_member" and all(array.is_blank for array in device.children)
 
 
 def _is_system(files: list[str]) -> bool:

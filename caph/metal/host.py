@@ -1,18 +1,17 @@
-"""The reconciler of HetznerBareMetalHosts. It only reports: the claiming machine does the work."""
-
-from contextlib import suppress
-
-from pydantic import ValidationError
+"""The reconciler of HetznerBareMetalHosts. It reports and inspects: a claiming machine does the rest."""
 
 from caph.api.base import Key
-from caph.api.host import PERMANENT_ERROR, HardwareDetails, HetznerBareMetalHost
+from caph.api.core import Cluster
+from caph.api.host import INSPECT, INSPECTION, PERMANENT_ERROR, HetznerBareMetalHost
 from caph.api.metal import HetznerBareMetalMachine
 from caph.errors import Waiting
 from caph.kube.conditions import READY
+from caph.kube.manager import Manager
 from caph.kube.reconciler import Reconciler
-from caph.metal import pool
-from caph.metal.claim import Workshop
-from caph.metal.record import Record
+from caph.metal import inspection, pool, steps
+from caph.metal.inspection import Inspection
+from caph.metal.record import Record, State, now
+from caph.metal.visit import was_paused
 
 
 def _by_host(machine: HetznerBareMetalMachine) -> Key:
@@ -26,13 +25,17 @@ def _by_server(host: HetznerBareMetalHost) -> int:
 class HostReconciler(Reconciler[HetznerBareMetalHost]):
     kind = HetznerBareMetalHost
 
-    def __init__(self, shop: Workshop) -> None:
-        super().__init__(shop.manager)
-        self._inspections = shop.inspections
-        self._machines = shop.manager.cache(HetznerBareMetalMachine)
+    def __init__(self, manager: Manager) -> None:
+        super().__init__(manager)
+        self._machines = manager.cache(HetznerBareMetalMachine)
+
+    def cluster_of(self, resource: HetznerBareMetalHost) -> Cluster | None:
+        lender = inspection.lender(self.manager, resource)
+        return self.manager.cluster_of(resource) or (self.manager.cluster_of(lender) if lender else None)
 
     async def reconcile(self, resource: HetznerBareMetalHost) -> None:
-        machine = self._mirror(resource)
+        machine = self._machine_of(resource)
+        await self._inspect(resource)
         if (error := resource.metadata.annotations.get(PERMANENT_ERROR)) is not None:
             message = f"{error} Remove the annotation {PERMANENT_ERROR} to use the host again."
             raise Waiting("PermanentError", message.strip())
@@ -46,10 +49,51 @@ class HostReconciler(Reconciler[HetznerBareMetalHost]):
             raise Waiting(ready.reason or "Claimed", ready.message)
 
     async def delete(self, resource: HetznerBareMetalHost) -> None:
-        if machine := self._mirror(resource):
+        await self._inspect(resource)
+        if machine := self._machine_of(resource):
             message = f"The host goes once the machine {machine.name} has released it. Delete its Machine."
             raise Waiting("WaitingForRelease", message)
-        self._inspections.drop(resource.key)
+
+    def _machine_of(self, host: HetznerBareMetalHost) -> HetznerBareMetalMachine | None:
+        return next(iter(self._machines.select(_by_host, host.key)), None)
+
+    async def _inspect(self, host: HetznerBareMetalHost) -> None:
+        """Take the next step of an inspection, if there is one. Rebuilds the status either way."""
+        try:
+            if visit := await self._inspection(host):
+                await steps.advance(visit)
+        finally:
+            self._mirror(host)
+
+    async def _inspection(self, host: HetznerBareMetalHost) -> Inspection | None:
+        wanted, record = await self._wants_inspection(host), Record.of(host, INSPECTION)
+        if record is None:
+            if not wanted:
+                return None
+            self._check_free(host)
+            record = Record(server=host.spec.server_id, state=State.PREPARING, since=now())
+        visit = Inspection(self.manager, host, record)
+        if was_paused(self.cache.peek(host.key)):
+            await visit.restart_deadline()
+        if not wanted and record.state != State.TIDYING:
+            await visit.finish()
+        return None if visit.record.at_rest else visit
+
+    async def _wants_inspection(self, host: HetznerBareMetalHost) -> bool:
+        """A request that cannot be served is dropped. Kept, it would reboot the host at some later time."""
+        if INSPECT not in host.metadata.annotations or host.deleting:
+            return False
+        reference = host.spec.consumer_ref
+        held = self._machine_of(host) or self._machines.select(Record.server_of, host.spec.server_id)
+        if held or (reference and reference.name):
+            state = "claimed"
+        elif host.spec.maintenance_mode:
+            state = "in maintenance mode"
+        else:
+            return True
+        await self.cache.annotate(host, {INSPECT: None}, exclusive=True)
+        self.events.warning(host, "InspectionRefused", f"The host is {state}, so it is not inspected.")
+        return False
 
     def _check_free(self, host: HetznerBareMetalHost) -> None:
         if twin := pool.Pool(self.cache.select(_by_server, host.spec.server_id), ()).twin(host):
@@ -60,22 +104,10 @@ class HostReconciler(Reconciler[HetznerBareMetalHost]):
             message = f"The machine {name} does not exist. Restore it, or remove spec.consumerRef."
             raise Waiting("ConsumerMissing", message)
 
-    def _mirror(self, host: HetznerBareMetalHost) -> HetznerBareMetalMachine | None:
-        """Rebuild the status, and return the machine that has claimed the host."""
-        machine = next(iter(self._machines.select(_by_host, host.key)), None)
-        record = Record.of(machine) if machine else None
-        status = host.status
+    def _mirror(self, host: HetznerBareMetalHost) -> None:
+        machine, status = self._machine_of(host), host.status
+        record = Record.of(machine) if machine else Record.of(host, INSPECTION)
         status.provisioning_state, status.since = (record.state, record.since) if record else (None, None)
         if record and record.ipv4:
             status.ipv4, status.ipv6 = record.ipv4, record.ipv6 or None
-        status.hardware_details = (
-            self._inspections.get(host.key) or status.hardware_details or _inherited(host)
-        )
-        return machine
-
-
-def _inherited(host: HetznerBareMetalHost) -> HardwareDetails | None:
-    """What Go CAPH found."""
-    with suppress(KeyError, ValidationError):
-        return HardwareDetails.model_validate((host.spec.status or {})["hardwareDetails"])
-    return None
+        status.hardware_details = inspection.hardware(host)

@@ -4,10 +4,11 @@ from caph.api.host import IGNORE_CHECK_DISK, REBOOT, WIPE_DISK
 from caph.errors import Waiting
 from caph.hetzner import ssh
 from caph.kube import machines
-from caph.metal import boot, operations
-from caph.metal.claim import Claim, Pending, entering, now
+from caph.metal import boot, inspection, operations, written
+from caph.metal.claim import Claim
 from caph.metal.disks import DiskPlan, plan_disks
-from caph.metal.record import State
+from caph.metal.record import Membership, State, entering, now
+from caph.metal.visit import Pending
 from caph.rescue import commands, jobs, system
 from caph.rescue.jobs import Job, Progress
 from caph.rescue.shell import WrongSystem
@@ -18,7 +19,10 @@ MOST_INSTALLS = 3
 
 async def _finished(claim: Claim, job: Job) -> Progress:
     async with claim.in_rescue() as rescue:
-        return _ended(await jobs.ensure(rescue, job))
+        progress = await jobs.ensure(rescue, job)
+    if progress.just_started:  # We may have been away since the state began.
+        await claim.restart_deadline(after=60)
+    return _ended(progress)
 
 
 def _ended(progress: Progress) -> Progress:
@@ -57,15 +61,17 @@ async def check(claim: Claim) -> None:
     spec = claim.machine.spec.install_image
     # Hints decide what is erased, so they do not come from a cache that may be behind.
     host = await claim.hosts.read_live(claim.host.key) or claim.host
-    wipe = host.metadata.annotations.get(WIPE_DISK)
+    hints, wipe = host.spec.root_device_hints, host.metadata.annotations.get(WIPE_DISK)
     async with claim.in_rescue() as rescue:
         facts = await operations.inspect(rescue, spec)
-        claim.shop.inspections.put(host.key, facts.details())
-        plan = plan_disks(spec, host.spec.root_device_hints, facts, wipe or "")
+        await inspection.note_hardware(claim, facts)
+        plan = plan_disks(spec, hints, facts, wipe or "", written.of(host))
         operations.require_image(spec, facts)
         order = await _order(claim)
         await _check_health(claim, rescue, plan)
         await claim.announce(**entering(State.INSTALLING), wipe=wipe, install_begun=True)
+        if hints and hints.rule:
+            await written.begin(claim, plan.disks)
         erased = ", ".join(dict.fromkeys(map(str, plan.disks + plan.wiped)))
         claim.manager.events.normal(claim.machine, "Installing", f"{claim} is installed. Erasing {erased}.")
         await jobs.ensure(rescue, operations.install_job(_job_name(claim), order, plan))
@@ -80,6 +86,7 @@ async def _order(claim: Claim) -> operations.Order:
         bootstrap=await _bootstrap(claim),
         program=commands.image_command(spec.image_url_command) if spec.image_url_command else b"",
         claim=claim.record.claim,
+        vswitch=claim.record.vswitch,
     )
 
 
@@ -103,6 +110,8 @@ def _job_name(claim: Claim) -> str:
 async def install(claim: Claim) -> None:
     async with claim.in_rescue() as rescue:
         progress = _ended(await jobs.progress(rescue, _job_name(claim)))
+        if progress.state != "new":
+            await written.complete(claim, rescue)
     if progress.state == "new":  # We stopped between the record and the start.
         await claim.enter(State.CHECKING)
     elif progress.state == "failed":
@@ -110,7 +119,22 @@ async def install(claim: Claim) -> None:
     else:
         wiped = claim.host.metadata.annotations.get(WIPE_DISK) == claim.record.wipe
         await claim.hosts.annotate(claim.host, dict.fromkeys([REBOOT, WIPE_DISK] if wiped else [REBOOT]))
-        await claim.enter(State.LEAVING_RESCUE, installed=True, host_keys=progress.result.split() or None)
+        host_keys = [word for word in progress.result.split() if word.startswith("SHA256:")] or None
+        vswitch = _membership(claim, progress)
+        await claim.enter(State.LEAVING_RESCUE, installed=True, host_keys=host_keys, vswitch=vswitch)
+
+
+def _membership(claim: Claim, progress: Progress) -> Membership | None:
+    """We write nothing into an image command's system, so the command must say that it has."""
+    membership, command = claim.record.vswitch, claim.machine.spec.install_image.image_url_command
+    if not (membership and command) or commands.VSWITCH_DONE in progress.result:
+        return membership
+    message = (
+        f"{claim} has no private address, since {command} did not print {commands.VSWITCH_DONE}."
+        " Have it set up the interface from the CAPH_VSWITCH variables, and replace the Machine."
+    )
+    claim.manager.events.warning(claim.machine, "VSwitchNotConfigured", message)
+    return membership.model_copy(update={"configured": False})
 
 
 async def _install_failed(claim: Claim, progress: Progress) -> None:

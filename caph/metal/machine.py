@@ -1,11 +1,10 @@
 """The reconciler of HetznerBareMetalMachines: it claims a host, drives the state table and lets go."""
 
-import asyncio
 import secrets
 
 from caph import wake
 from caph.api import names
-from caph.api.base import API_VERSION, Initialization, Json
+from caph.api.base import API_VERSION, Initialization, Json, Key
 from caph.api.host import FAILED_MACHINES, PERMANENT_ERROR, REBOOT, HetznerBareMetalHost
 from caph.api.machine import Address
 from caph.api.metal import CONSTANT_HOSTNAME, HetznerBareMetalMachine, server_number
@@ -13,9 +12,10 @@ from caph.errors import Waiting
 from caph.kube import credentials, machines
 from caph.kube.cache import by_namespace
 from caph.kube.reconciler import Reconciler
-from caph.metal import boot, layout, pool, steps
-from caph.metal.claim import Claim, Workshop, now
-from caph.metal.record import Record, State
+from caph.metal import boot, layout, pool, steps, vswitch
+from caph.metal.claim import Claim, Workshop
+from caph.metal.record import Record, State, now
+from caph.metal.visit import was_paused
 
 MOST_FAILURES = 3
 LONGEST_HOSTNAME = 63
@@ -29,7 +29,8 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
         super().__init__(shop.manager)
         self._shop = shop
         self._hosts = shop.manager.cache(HetznerBareMetalHost)
-        self._claiming = asyncio.Lock()
+        # The machines whose host was paused at the last look.
+        self._held_up: set[Key] = set()
 
     async def reconcile(self, resource: HetznerBareMetalMachine) -> None:
         owners = machines.owners(self.manager, resource)
@@ -79,8 +80,8 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
             return None
         stored = host.spec.status or {}
         record = self._record(machine, host, State.PROVISIONED if provider_id else State.BOOTING)
-        record.installed = True
         claim = Claim(self._shop, machine, host.name, record)
+        record.installed, record.vswitch = True, vswitch.recover(claim)
         if stored.get("ipv4") and pool.is_reserved_for(host, machine):
             record.ipv4, record.ipv6 = stored["ipv4"], stored.get("ipv6", "")
         elif server := await (await claim.robot()).server(record.server):
@@ -124,7 +125,7 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
         robot = await credentials.robot(self.manager, owners.hetzner_cluster)
         servers = await robot.servers(boot.RECHECK_ROBOT)
         unreleased = {server.server_number for server in servers if boot.is_in_use(server)}
-        async with self._claiming:
+        async with self._shop.choosing:
             host = pool.Pool(self._hosts.all(), self.cache.all()).choose(machine, unreleased)
             record = self._record(machine, host, State.PREPARING)
             if len(record.hostname) > LONGEST_HOSTNAME:
@@ -151,7 +152,7 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
     async def _check_host(self, claim: Claim, owners: machines.Owners) -> None:
         """Raises what keeps us from touching the host."""
         host, record = claim.host, claim.record
-        self._check_unpaused(host)
+        await self._check_unpaused(claim)
         self._check_sole_holder(claim)
         await self._reserve(host, claim.machine)
         if record.failed or pool.out_of_service(host):
@@ -163,9 +164,15 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
         if owners.machine.deleting and not record.installed:
             raise Waiting("Deleting", "The Machine is being deleted, so its host is not installed.")
 
-    def _check_unpaused(self, host: HetznerBareMetalHost) -> None:
-        if pool.is_paused(host):
+    async def _check_unpaused(self, claim: Claim) -> None:
+        """A pause, of the host or the machine, does not count against the host's deadline."""
+        host, key = claim.find_host(), claim.machine.key
+        if host and pool.is_paused(host):
+            self._held_up.add(key)
             raise Waiting("HostPaused", f"The host {host.name} is paused. Unpause it to go on.", passing=True)
+        if key in self._held_up or was_paused(self.cache.peek(key)):
+            await claim.restart_deadline()
+            self._held_up.discard(key)
 
     def _check_sole_holder(self, claim: Claim) -> None:
         """Two machines can name one server after a restore. Then neither may write to it."""
@@ -177,11 +184,12 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
             raise Waiting("HostClaimedTwice", message)
 
     async def _release(self, claim: Claim) -> None:
-        if host := claim.find_host():
-            self._check_unpaused(host)
+        await self._check_unpaused(claim)
         if len(self.cache.select(Record.server_of, claim.record.server)) > 1:
             return await claim.enter(State.RELEASED, outcome=None)  # The server is the other machine's now.
-        if claim.record.state != State.DEPROVISIONING:
+        if claim.record.state == State.ATTACHING:  # The host itself is untouched.
+            await claim.enter(State.TIDYING)
+        if claim.record.state not in steps.ENDING:
             if hetzner_cluster := self.manager.hetzner_cluster_of(claim.machine):
                 _mirror(claim)
                 machines.check_left_load_balancer(claim.machine, hetzner_cluster)
@@ -239,6 +247,8 @@ def _mirror(claim: Claim) -> None:
         status.initialization = Initialization(provisioned=True)
     if record.installed:
         addresses = [Address(type="ExternalIP", address=ip) for ip in (record.ipv4, record.ipv6) if ip]
+        if record.vswitch and record.vswitch.configured:
+            addresses.append(Address(type="InternalIP", address=record.vswitch.address))
         status.addresses = [
             *addresses,
             Address(type="Hostname", address=record.hostname),

@@ -11,6 +11,7 @@ from caph.hetzner.ssh import Session
 from caph.metal import layout
 from caph.metal.disks import DiskPlan, Refusal, erase_order
 from caph.metal.facts import Device, Facts
+from caph.metal.record import Membership
 from caph.rescue import commands, shell
 from caph.rescue.jobs import Job
 from caph.rescue.system import Rescue
@@ -28,6 +29,7 @@ class Order:
     bootstrap: bytes = field(repr=False)
     program: bytes = field(default=b"", repr=False)
     claim: str = ""
+    vswitch: Membership | None = None
 
 
 async def inspect(rescue: Rescue, spec: InstallImage | None = None) -> Facts:
@@ -111,6 +113,7 @@ def install_job(name: str, order: Order, plan: DiskPlan) -> Job:
             devices=[disk.wwn if by_wwn else disk.name.removeprefix("/dev/") for disk in plan.disks],
             # The command has yet to download its image, so its own disks stay as they are until then.
             before=shell.render("metal/erase.sh", plan=plan, devices=erase_order(plan.wiped)),
+            environment=_vswitch_variables(order.vswitch) if order.vswitch else None,
         )
     erase = shell.render("metal/erase.sh", plan=plan, devices=erase_order(plan.disks + plan.wiped))
     post_install = shell.render(
@@ -119,6 +122,7 @@ def install_job(name: str, order: Order, plan: DiskPlan) -> Job:
         bootstrap=order.bootstrap,
         hostname=order.hostname,
         claim=order.claim,
+        vswitch_script=shell.render("metal/vswitch.sh", vswitch=order.vswitch) if order.vswitch else "",
     )
     files = {
         "autosetup": autosetup(spec, plan, order.hostname),
@@ -129,6 +133,16 @@ def install_job(name: str, order: Order, plan: DiskPlan) -> Job:
     return Job(name, script, {file: text.encode() for file, text in files.items()})
 
 
+def _vswitch_variables(vswitch: Membership) -> dict[str, object]:
+    return {
+        "CAPH_VSWITCH_VLAN": vswitch.vlan,
+        "CAPH_VSWITCH_MTU": vswitch.mtu,
+        "CAPH_VSWITCH_ADDRESS": vswitch.interface,
+        "CAPH_VSWITCH_GATEWAY": vswitch.gateway,
+        "CAPH_VSWITCH_NETWORK": vswitch.network,
+    }
+
+
 async def cloud_init_status(session: Session) -> str:
     """One of cloud-init's words, such as running, done, error or disabled, or else missing."""
     found = await shell.run(session, "metal/cloud-init.sh")
@@ -136,7 +150,9 @@ async def cloud_init_status(session: Session) -> str:
     return match[1] if match else "running"
 
 
-async def release(session: Session, boot_id: str) -> bool:
+async def release(session: Session, boot_id: str, vswitch: Membership | None = None) -> bool:
     """Take the installed system out of its cluster, and say whether all its containers have stopped."""
-    found = await shell.run(session, "metal/release.sh", timeout=RELEASE_TIMEOUT, boot_id=boot_id)
+    found = await shell.run(
+        session, "metal/release.sh", timeout=RELEASE_TIMEOUT, boot_id=boot_id, vswitch=vswitch
+    )
     return not found["containers"]

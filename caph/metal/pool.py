@@ -10,10 +10,10 @@ from itertools import groupby
 
 from caph.api import names
 from caph.api.base import Key
-from caph.api.host import FAILED_MACHINES, PERMANENT_ERROR, HetznerBareMetalHost
+from caph.api.host import FAILED_MACHINES, INSPECT, INSPECTION, PERMANENT_ERROR, HetznerBareMetalHost
 from caph.api.metal import HetznerBareMetalMachine, HostSelector, Requirement
 from caph.errors import Waiting
-from caph.metal.disks import hinted_wwns, hints_problem
+from caph.metal.disks import hinted_count, hints_problem
 from caph.metal.record import Record
 
 NAMES_SHOWN = 5
@@ -80,7 +80,7 @@ class Pool:
             key=lambda host: (
                 not is_reserved_for(host, machine),
                 host.spec.server_id in unreleased,
-                not hinted_wwns(host.spec.root_device_hints),
+                not hinted_count(host.spec.root_device_hints),
                 len(failed_machines(host)),
                 # Varies with the machine, so that a replacement does not always meet the same obstacle.
                 zlib.crc32(f"{machine.name}/{host.name}".encode()),
@@ -94,12 +94,14 @@ class Pool:
             return "reserved by spec.consumerRef"
         if host.deleting or is_paused(host):
             return "being deleted" if host.deleting else "paused"
+        if {INSPECT, INSPECTION} & host.metadata.annotations.keys():
+            return "being inspected"
         if self.twin(host):
             return "sharing its serverID with another host"
         # A host without hints is taken, so that its disks get listed.
         hints = host.spec.root_device_hints
         return out_of_service(host) or (
-            hints_problem(machine.spec.install_image, hints) if hinted_wwns(hints) else None
+            hints_problem(machine.spec.install_image, hints) if hinted_count(hints) else None
         )
 
 

@@ -3,14 +3,16 @@
 import re
 from contextlib import suppress
 
-from caph import clock
-from caph.api.host import REBOOT
+from caph.api.host import INSPECTION, REBOOT
+from caph.api.metal import HetznerBareMetalMachine
 from caph.errors import Waiting
 from caph.hetzner import ssh
 from caph.hetzner.errors import RobotError
-from caph.metal import boot, operations
-from caph.metal.claim import Claim, Pending
-from caph.metal.record import State
+from caph.hetzner.robot import tolerating
+from caph.metal import activation, boot, operations, vswitch
+from caph.metal.claim import Claim
+from caph.metal.record import Record, State
+from caph.metal.visit import Pending, Visit
 
 SSH_GRACE = 60
 
@@ -49,26 +51,17 @@ async def reset(claim: Claim, _obstacle: Exception | None = None) -> None:
 async def release(claim: Claim) -> None:
     """Stop the node, then drop the mark of a used server from its name in Robot."""
     record = claim.record
-    try:
+    with tolerating("SERVER_NOT_FOUND"):
         if record.reboots:
-            await _check_reset_took(claim)
+            # A reset is recorded before it is sent, so it may be lost.
+            if await activation.is_armed(claim):
+                raise Pending("it has not booted since it was to be reset", poll=30)
         elif (record.installed or record.install_begun) and not await _stop_over_ssh(claim):
             await _stop_by_rescue(claim)
-        await boot.rename(
-            await claim.robot(), record.server, re.sub(f"^({boot.IN_USE})+", "", record.hostname)
-        )
-    except RobotError as error:
-        if error.code != "SERVER_NOT_FOUND":
-            raise
-    await claim.enter(State.RELEASED)
-
-
-async def _check_reset_took(claim: Claim) -> None:
-    """A reset is recorded before it is sent, so it may be lost. A boot uses up the rescue activation."""
-    number, robot = claim.record.server, await claim.robot()
-    reply = await robot.request(f"read the rescue system of server {number}", "GET", f"/boot/{number}/rescue")
-    if reply["rescue"]["active"]:
-        raise Pending("it has not booted since it was to be reset", poll=30)
+        if not record.unreleased:
+            name = re.sub(f"^({boot.IN_USE})+", "", record.hostname)
+            await boot.rename(await claim.robot(), record.server, name)
+    await claim.finish()
 
 
 async def _stop_over_ssh(claim: Claim) -> bool:
@@ -82,9 +75,9 @@ async def _stop_over_ssh(claim: Claim) -> bool:
             async with claim.in_rescue():
                 return True
         async with claim.in_system() as (session, found):
-            return await operations.release(session, found.boot_id)
+            return await operations.release(session, found.boot_id, claim.record.vswitch)
     except ssh.SSHError:
-        if clock.since(claim.record.since) < SSH_GRACE:
+        if claim.record.waited < SSH_GRACE:
             raise
         return False
 
@@ -94,18 +87,45 @@ async def _stop_by_rescue(claim: Claim) -> None:
     if host and host.spec.maintenance_mode:
         message = f"{claim} is in maintenance mode, so it is not reset. Its kubelet may still run."
         return claim.manager.events.warning(host, "KubeletNotStopped", message)
-    await boot.arm_rescue(claim)
+    await activation.arm(claim)
     try:
-        return await boot.reset(claim, switch_on=False)
+        await boot.reset(claim, switch_on=False)
     except RobotError as error:
         if error.code == "RESET_FAILED":  # If it were counted, the node would pass for stopped.
             obstacle = Waiting(error.reason, error.message, boot.RECHECK_ROBOT, passing=True)
             await claim.hold(obstacle, reboots=0, rebooted_at=None)
         raise
+    return await claim.save(armed=False)  # The activation is for the boot that is now under way.
 
 
 async def abandon(claim: Claim, obstacle: Exception) -> None:
     """The server keeps its mark in Robot, so that its next installation needs consent."""
     message = f"{claim} is freed without a complete release, and its kubelet may still run: {obstacle}"
     claim.manager.events.warning(claim.find_host() or claim.machine, "ReleaseIncomplete", message)
-    await claim.enter(State.RELEASED)
+    await claim.finish()
+
+
+async def tidy(visit: Visit) -> None:
+    """Undo what is left of our work in Robot."""
+    await activation.disarm(visit)
+    await vswitch.detach(visit)
+    if visit.record.uploaded_key:
+        if _is_any_host_booting(visit):
+            raise Pending("another host may be booting with the rescue key that it uploaded", poll=60)
+        await activation.remove_key(visit)
+    await visit.enter(State.RELEASED)
+
+
+def _is_any_host_booting(visit: Visit) -> bool:
+    records = [Record.if_readable(host, INSPECTION) for host in visit.hosts.all()]
+    records += map(Record.if_readable, visit.manager.cache(HetznerBareMetalMachine).all())
+    return any(record and record.state == State.REGISTERING for record in records)
+
+
+async def leave_untidy(visit: Visit, obstacle: Exception) -> None:
+    message = (
+        f"{visit} is freed, but Robot may still have its rescue activation, its key or its place in the"
+        f" vSwitch: {obstacle}"
+    )
+    visit.manager.events.warning(visit.find_host() or visit.subject, "RobotNotTidied", message)
+    await visit.enter(State.RELEASED)

@@ -2,42 +2,49 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 from caph import clock
 from caph.errors import Waiting
 from caph.hetzner import ssh
-from caph.metal import boot, install, service
-from caph.metal.claim import Claim, Pending, now
+from caph.metal import boot, inspection, install, service, vswitch
 from caph.metal.disks import Refusal
 from caph.metal.record import State
+from caph.metal.visit import Pending, Visit
 from caph.rescue.shell import WrongSystem
 
 
-async def _give_up(claim: Claim, obstacle: Exception) -> None:
-    step = STEPS[claim.record.state]
+async def _give_up(visit: Visit, obstacle: Exception) -> None:
+    step = STEPS[visit.record.state]
     if step.in_rescue and isinstance(obstacle, ssh.SSHError):
-        await boot.rescue_lost(claim, obstacle)
+        await boot.rescue_lost(visit, obstacle)
     else:
         message = f"is still {step.doing} after {step.minutes} minutes: {obstacle}"
-        await claim.fail(f"{step.reason}TimedOut", message, blame=step.in_rescue)
+        await visit.fail(f"{step.reason}TimedOut", message, blame=step.in_rescue)
 
 
 @dataclass(frozen=True)
 class Step:
     """A host is `overdue` if it keeps us waiting `minutes` after the state began or it was rebooted."""
 
-    run: Callable[[Claim], Awaitable[None]]
+    # Each gets the visit. Only claims reach the states whose steps need a machine.
+    run: Callable[[Any], Awaitable[None]]
     reason: str
     doing: str
     minutes: int = 10
-    overdue: Callable[[Claim, Exception], Awaitable[None]] = _give_up
+    overdue: Callable[[Any, Exception], Awaitable[None]] = _give_up
     then: str = "the machine is given up"
     in_rescue: bool = False
 
 
 _RESET = "it is reset through Robot"
+_AGAIN = "its rescue system is booted again"
+_FREED = "it is freed regardless"
 STEPS = {
     State.PREPARING: Step(boot.prepare, "Preparing", "being looked up in Robot"),
+    State.ATTACHING: Step(
+        vswitch.attach, "AttachingVSwitch", "being attached to the vSwitch", then="it is still waited for"
+    ),
     State.REGISTERING: Step(
         boot.register,
         "BootingRescue",
@@ -45,17 +52,12 @@ STEPS = {
         overdue=boot.register_again,
         then=f"{_RESET}, up to {boot.MOST_REBOOTS} reboots. Network boot must come first in its boot order",
     ),
+    State.INSPECTING: Step(inspection.inspect, "Inspecting", "being inspected", then=_AGAIN, in_rescue=True),
     State.PRE_PROVISIONING: Step(
         install.pre_provision, "PreProvisioning", "running the pre-provision command", 30, in_rescue=True
     ),
     State.DOWNLOADING: Step(install.download, "Downloading", "downloading its image", 60, in_rescue=True),
-    State.CHECKING: Step(
-        install.check,
-        "CheckingDisks",
-        "being inspected",
-        then="its rescue system is booted again",
-        in_rescue=True,
-    ),
+    State.CHECKING: Step(install.check, "CheckingDisks", "being inspected", then=_AGAIN, in_rescue=True),
     State.INSTALLING: Step(install.install, "Installing", "being installed", 60, in_rescue=True),
     State.LEAVING_RESCUE: Step(
         install.leave_rescue, "LeavingRescue", "leaving the rescue system", 5, install.reset_once, _RESET
@@ -66,66 +68,62 @@ STEPS = {
     State.ENSURE_PROVISIONED: Step(install.cloud_init, "CloudInit", "running cloud-init", 30),
     State.PROVISIONED: Step(service.serve, "Provisioned", "provisioned"),
     State.REBOOTING: Step(service.reboot, "Rebooting", "rebooting", 10, service.reset, _RESET),
-    State.DEPROVISIONING: Step(
-        service.release, "Releasing", "being released", 15, service.abandon, "it is freed regardless"
+    State.DEPROVISIONING: Step(service.release, "Releasing", "being released", 15, service.abandon, _FREED),
+    State.TIDYING: Step(
+        service.tidy, "Tidying", "being tidied up in Robot", 30, service.leave_untidy, _FREED
     ),
 }
-_AT_REST = (State.PROVISIONED, State.RELEASED)
+ENDING = (State.DEPROVISIONING, State.TIDYING)
 
 
-async def advance(claim: Claim) -> None:
+async def advance(visit: Visit) -> None:
     """Take one step. Returns if the host is then at rest, and otherwise raises what it waits for."""
-    step = STEPS[claim.record.state]
+    step = STEPS[visit.record.state]
     try:
-        _check_setback(claim)
-        await step.run(claim)
+        _check_setback(visit)
+        await step.run(visit)
     except (Pending, ssh.SSHError) as obstacle:
         # A step can enter the next state before it meets the obstacle.
-        step = STEPS[claim.record.state]
+        step = STEPS[visit.record.state]
         if step.in_rescue and isinstance(obstacle, ssh.Stranger | WrongSystem):
-            await boot.rescue_lost(claim, obstacle)
-        elif _is_overdue(claim, step):
-            await step.overdue(claim, obstacle)
+            await boot.rescue_lost(visit, obstacle)
+        elif _is_overdue(visit, step):
+            await step.overdue(visit, obstacle)
         else:
             raise _waiting(
-                claim, f": {obstacle}", obstacle.poll if isinstance(obstacle, Pending) else 2
+                visit, f": {obstacle}", obstacle.poll if isinstance(obstacle, Pending) else 2
             ) from None
     except Refusal:
         # Waiting for a person is no delay of the host's. Noting each refusal would wake us at once.
-        if _waited(claim) > step.minutes * 60 / 2:
-            await claim.save(refused_at=now())
+        await visit.restart_deadline(after=step.minutes * 60 / 2)
         raise
     except Waiting as obstacle:
         # Trouble with Robot or a Secret fails no host, but it must not hold up a deletion for ever.
-        if claim.record.state != State.DEPROVISIONING or not _is_overdue(claim, step):
-            raise _retried(claim, obstacle) from None
-        await step.overdue(claim, obstacle)
-    if claim.record.state not in _AT_REST:
-        raise _waiting(claim, "", 0)
+        if visit.record.state not in ENDING or not _is_overdue(visit, step):
+            raise _retried(visit, obstacle) from None
+        await step.overdue(visit, obstacle)
+    if not visit.record.at_rest:
+        raise _waiting(visit, "", 0)
 
 
-def _check_setback(claim: Claim) -> None:
-    if setback := claim.record.setback:
+def _check_setback(visit: Visit) -> None:
+    if setback := visit.record.setback:
         left = None if setback.seconds is None else setback.seconds - clock.since(setback.since)
         if left is None or left > 0:
             raise Waiting(setback.reason, setback.message, left, passing=True)
 
 
-def _waited(claim: Claim) -> float:
-    return clock.since(claim.record.refused_at or claim.record.rebooted_at or claim.record.since)
+def _is_overdue(visit: Visit, step: Step) -> bool:
+    return visit.record.waited > step.minutes * 60
 
 
-def _is_overdue(claim: Claim, step: Step) -> bool:
-    return _waited(claim) > step.minutes * 60
-
-
-def _retried(claim: Claim, obstacle: Waiting) -> Waiting:
-    if claim.record.state == State.DEPROVISIONING and obstacle.retry_after is None:
+def _retried(visit: Visit, obstacle: Waiting) -> Waiting:
+    if visit.record.state in ENDING and obstacle.retry_after is None:
         obstacle.retry_after = 60
     return obstacle
 
 
-def _waiting(claim: Claim, detail: str, poll: float) -> Waiting:
-    step, since = STEPS[claim.record.state], claim.record.since.partition(".")[0].removesuffix("Z")
-    message = f"{claim} is {step.doing} since {since}Z{detail}. After {step.minutes} minutes {step.then}."
+def _waiting(visit: Visit, detail: str, poll: float) -> Waiting:
+    step, since = STEPS[visit.record.state], visit.record.since.partition(".")[0].removesuffix("Z")
+    message = f"{visit} is {step.doing} since {since}Z{detail}. After {step.minutes} minutes {step.then}."
     return Waiting(step.reason, message, poll, passing=True)

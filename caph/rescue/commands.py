@@ -1,11 +1,15 @@
 """The user's own programs that run in the rescue system: the image command and the pre-provision command."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from caph.errors import Waiting
 from caph.rescue import shell
 from caph.rescue.jobs import Job, Progress
+
+# An image command prints this once it has set up the vSwitch interface. The job's result repeats it.
+VSWITCH_DONE = "VSWITCH_DONE"
 
 
 def registry_token() -> str:
@@ -38,6 +42,7 @@ def image_job(
     hostname: str,
     devices: list[str],
     before: str = "",
+    environment: Mapping[str, object] | None = None,
 ) -> Job:
     """Write an image to `devices` with the user's program, after the shell commands in `before`."""
     script = shell.render(
@@ -45,7 +50,8 @@ def image_job(
         url=url,
         hostname=hostname,
         devices=devices,
-        token=registry_token(),
+        environment={"OCI_REGISTRY_AUTH_TOKEN": registry_token(), **(environment or {})},
+        vswitch_done=VSWITCH_DONE,
         before=before,
     )
     return Job(name, script, {"image-url-command": program, "bootstrap.data": bootstrap})

@@ -32,6 +32,7 @@ class Progress(BaseModel):
     cause: str = ""
     quote: str = ""
     result: str = ""
+    just_started: bool = False
 
     def failure(self, *secrets: str) -> str:
         """Why the job failed. A quoted program may repeat any secret, so only its plain words are shown."""
@@ -58,4 +59,4 @@ async def ensure(rescue: Rescue, job: Job) -> Progress:
     for name, content in files.items():
         await rescue.upload(HOME / job.name / name, content)
     await rescue.run("rescue/job-start.sh", folder=HOME / job.name, files=list(files))
-    return await progress(rescue, job.name)
+    return (await progress(rescue, job.name)).model_copy(update={"just_started": True})

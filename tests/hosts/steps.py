@@ -52,13 +52,13 @@ async def plan(rescue, spec, disks, wipe=""):
     return plan_disks(spec, hints, await operations.inspect(rescue, spec), wipe)
 
 
-async def try_install(guest, layout, *disks, wipe="", program=b""):
+async def try_install(guest, layout, *disks, wipe="", program=b"", vswitch=None):
     """Inspect, plan and install with these disks as the hints. Returns the plan and the job's progress."""
     await guest.run(f"install -D /dev/stdin {IMAGE}", archive())
     spec = spec_of(layout)
     async with guest.rescue() as rescue:
         chosen = await plan(rescue, spec, disks, wipe)
-        order = operations.Order(spec, "bm-node", guest.key.public, BOOTSTRAP, program)
+        order = operations.Order(spec, "bm-node", guest.key.public, BOOTSTRAP, program, vswitch=vswitch)
         return chosen, await finish(
             rescue, operations.install_job(f"install-{next(_numbers)}", order, chosen)
         )

@@ -122,3 +122,17 @@ async def test_a_system_on_another_disk_is_erased_only_with_consent(guest):
 
     await install(guest, PLAIN, root, wipe=old.wwn.upper())
     assert await guest.run(f"wipefs {old.path}") == ""
+
+
+async def test_a_system_in_a_stopped_array_on_mbr_disks_blocks_the_install(guest):
+    root, first, *_ = guest.disks
+    await guest.run(
+        "for disk in /dev/sd[bc]; do echo 'size=100M, type=fd' | flock $disk sfdisk -q $disk; done\n"
+        "udevadm settle; mdadm --create /dev/md9 --run --assume-clean -l 1 -n 2 /dev/sdb1 /dev/sdc1\n"
+        "mkfs.ext4 -q /dev/md9; udevadm settle; mdadm --stop /dev/md9"
+    )
+    async with guest.rescue() as rescue:
+        await plan(rescue, spec_of(PLAIN), [root])  # Without boot code it is a data array.
+    await guest.run(f"printf 'GRUB ' | flock {first.path} dd of={first.path} bs=1 seek=384 conv=fsync")
+    await guest.run("udevadm settle; mdadm --stop --scan")
+    assert (await refusal(guest, PLAIN, root)).reason == "SystemOnOtherDisk"

@@ -10,6 +10,7 @@ import pytest
 import caph
 from caph.api.metal import Image
 from caph.metal import operations
+from caph.metal.record import Membership
 from caph.rescue import commands, shell, system
 from caph.sandbox import toolchain
 from caph.sandbox.processes import output_of
@@ -20,6 +21,7 @@ SEED = "var/lib/cloud/seed/nocloud-net/user-data"
 IMAGE_COMMAND = (
     b'#!/bin/bash\necho "$1 $3 $4" | cat - "$2" | dd of="/dev/$4" conv=fsync\necho IMAGE_URL_DONE\n'
 )
+VSWITCH = Membership(id=1, address="10.99.1.7", subnet="10.99.1.0/24", vlan=4007, network="10.99.0.0/16")
 DOWNLOADS = {
     "https": "https://me:secret@images.example/root.tar.gz?signature=a&b",
     "oci": "oci://registry.example/team/root:v1",
@@ -58,6 +60,18 @@ async def download_all(guest, rescue):
         await internet.close()
 
 
+async def start_vswitch(guest, seen):
+    """Do what systemd would with the installed unit, twice. The guest's kernel makes the interface."""
+    unit = "etc/systemd/system/multi-user.target.wants/caph-vswitch.service"
+    find = f"program=.$(sed -n s/^ExecStart=//p {unit}); test -x $program; cat $program"
+    script = (await read_installed(guest, "/dev/sda3", find)).encode() + b"\n"
+    await guest.run("ip route replace default dev eth0")
+    async with guest.rescue() as rescue:
+        seen.started = [(await rescue.session.run("bash -s", script)).status for _ in range(2)]
+    (seen.vlan,) = json.loads(await guest.run("ip -json -details address show vlan4007"))
+    (seen.route,) = json.loads(await guest.run("ip -json route get 10.99.0.2"))
+
+
 @pytest.fixture(scope="module")
 async def seen(machine):
     """Take one host through every operation, and keep what came of each."""
@@ -76,18 +90,22 @@ async def seen(machine):
     seen.raw = raw.file.open("rb").read(512).rstrip(b"\0")
 
     _, seen.failed = await try_install(guest, PLAIN | {"postInstallScript": "exit 3"}, root)
-    _, seen.installed = await try_install(guest, PLAIN | {"postInstallScript": "touch /mine\r\n"}, root)
+    _, seen.installed = await try_install(
+        guest, PLAIN | {"postInstallScript": "touch /mine\r\n"}, root, vswitch=VSWITCH
+    )
     seen.seed = await read_installed(guest, "/dev/sda3", f"test -e mine; stat -c %a {SEED}; cat {SEED}")
     seen.keys = await read_installed(
         guest, "/dev/sda3", "cat etc/ssh/*.pub | ssh-keygen -lf - | cut -d' ' -f2"
     )
     seen.left = await read_installed(guest, "/dev/sda3", "ls; find /root/caph -type f -printf '%f\\n'")
 
+    await start_vswitch(guest, seen)
     async with guest.rescue() as rescue:
         seen.cloud_init = [await operations.cloud_init_status(rescue.session)]
         await guest.run(NODE_PROGRAMS)
         seen.cloud_init.append(await operations.cloud_init_status(rescue.session))
-        seen.released = await operations.release(rescue.session, rescue.boot_id)
+        seen.released = await operations.release(rescue.session, rescue.boot_id, VSWITCH)
+        seen.links = await guest.run("ls /sys/class/net")
         seen.calls = await guest.run("test ! -e /etc/kubernetes; cat /root/calls")
         seen.old_boot = rescue.boot_id
     await guest.reboot()
@@ -124,6 +142,15 @@ def test_the_new_system_has_its_seed_and_the_host_keys_that_were_reported(seen):
     assert seen.seed == f"600\n{BOOTSTRAP.decode().strip()}"
     assert seen.installed.result.split() == seen.keys.split()
     assert not {"post-install", "script", "bootstrap.data"} & set(seen.left.split())
+
+
+def test_the_vswitch_interface_has_its_address_mtu_and_route_until_the_release(seen):
+    vlan, address = seen.vlan, seen.vlan["addr_info"][0]
+    assert seen.started == [0, 0]
+    assert (vlan["link"], vlan["linkinfo"]["info_data"]["id"], vlan["mtu"]) == ("eth0", 4007, 1400)
+    assert (address["local"], address["prefixlen"]) == ("10.99.1.7", 24)
+    assert (seen.route["gateway"], seen.route["dev"]) == ("10.99.1.1", "vlan4007")
+    assert "vlan4007" not in seen.links
 
 
 def test_release_disables_the_kubelet(seen):

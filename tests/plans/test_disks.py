@@ -79,7 +79,7 @@ def test_disks_are_found_by_wwn_in_the_order_of_the_hints_however_it_is_typed():
 def test_bad_hints_are_explained_with_the_disks_found(raid, given_hints, says):
     message = refusal(spec(raid=raid), given_hints, Facts(disks=[disk("a"), disk("b")])).message
     assert says in message
-    assert "0x5a (/dev/sda, 500 GB, Acme SSD), 0x5b (/dev/sdb, 500 GB, Acme SSD)" in message
+    assert "0x5a (/dev/sda, 500 GB SSD, Acme SSD), 0x5b (/dev/sdb, 500 GB SSD, Acme SSD)" in message
 
 
 def test_an_empty_wwn_matches_nothing():
@@ -291,3 +291,85 @@ def test_exactly_the_named_disks_are_erased_and_nothing_is_torn_apart(host, chos
 def test_the_advice_to_wipe_all_disks_says_what_else_is_lost():
     facts = Facts(disks=[disk("a"), disk("b", part("sdb1", parttype="0xef"), wwn=""), disk("c")])
     assert '="all", which erases every other disk' in refusal(spec(), hints("0x5a"), facts).message
+
+
+def test_boot_code_in_front_of_a_stopped_array_counts_as_a_system():
+    stopped = disk("b", member("sdb1"))
+    running = disk("b", member("sdb1", Device(name="/dev/md0", type="raid1", fstype="xfs")))
+    booting = Facts(disks=[disk("a"), stopped], loaders=["/dev/sdb"])
+    assert refusal(spec(), hints("0x5a"), booting).reason == "SystemOnOtherDisk"
+    assert not Facts(disks=[stopped]).is_bootable(stopped)
+    assert not Facts(disks=[running], loaders=["/dev/sdb"]).is_bootable(running)
+
+
+def rule(**conditions):
+    return RootDeviceHints(rule=conditions)
+
+
+MIXED = Facts(
+    disks=[
+        Device(name="/dev/nvme0n1", type="disk", wwn="eui.2", size=512_110_190_592, model="SAMSUNG MZVL2"),
+        Device(name="/dev/nvme1n1", type="disk", wwn="eui.1", size=512_110_190_592, model="SAMSUNG MZVL2"),
+        disk("a", size=960 * 10**9),
+        disk("b", size=16 * 10**12, rota=True, model="TOSHIBA MG08"),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "wwns"),
+    [
+        ({"type": "NVMe", "count": 2}, ["eui.1", "eui.2"]),
+        ({"maxSizeGB": 512, "count": 2}, ["eui.1", "eui.2"]),
+        ({"type": "SSD"}, ["0x5a"]),
+        ({"type": "HDD"}, ["0x5b"]),
+        ({"model": " toshiba\n"}, ["0x5b"]),
+        ({"minSizeGB": 960, "maxSizeGB": 960}, ["0x5a"]),
+    ],
+)
+def test_a_rule_selects_by_type_size_and_model(conditions, wwns):
+    plan = plan_disks(spec(raid=1 if len(wwns) > 1 else None), rule(**conditions), MIXED)
+    assert [d.wwn for d in plan.disks] == wwns
+
+
+@pytest.mark.parametrize(
+    ("raid", "conditions", "reason", "says"),
+    [
+        (None, {"type": "NVMe"}, "DiskRuleAmbiguous", "matches 2 (eui.1, eui.2)"),
+        (1, {"type": "HDD", "count": 2}, "DiskNotFound", "matches 1 (0x5b)"),
+        (None, {"type": "HDD", "model": "acme"}, "DiskNotFound", "matches 0 (none)"),
+        (None, {"count": 2}, "RootDeviceHintsInvalid", "set swraid to 1"),
+        (5, {"count": 2}, "RootDeviceHintsInvalid", "at least 3"),
+    ],
+)
+def test_a_rule_that_does_not_fit_is_refused_with_all_disks(raid, conditions, reason, says):
+    refused = refusal(spec(raid=raid), rule(**conditions), MIXED)
+    assert (refused.reason, says in refused.message) == (reason, True)
+    assert all(str(d) in refused.message for d in MIXED.disks)
+
+
+def test_a_rule_takes_no_disk_without_a_wwn():
+    assert "/dev/sda" in refusal(spec(), rule(), Facts(disks=[disk("a", wwn=None)])).message
+
+
+USED = disk("a", part("sda1", fstype="ext4", uuid="one"), part("sda2", fstype="xfs", uuid="two"))
+
+
+@pytest.mark.parametrize(
+    ("used", "ours"),
+    [
+        (USED, {}),
+        (USED, {"0x5a": ["replaced since"], "0x5b": ["one"]}),
+        (disk("a", part("sda1")), {}),
+        (disk("a", fstype="crypto_LUKS"), {}),
+    ],
+)
+def test_a_rule_erases_the_data_of_others_only_with_consent(used, ours):
+    facts = Facts(disks=[used])
+    assert refusal(spec(), rule(), facts, "", ours).reason == "ForeignDataOnDisk"
+    assert plan_disks(spec(), rule(), facts, "0x5A", ours).disks == [used]
+
+
+@pytest.mark.parametrize("signatures", [["one"], []], ids=["finished", "unfinished"])
+def test_a_rule_erases_what_we_wrote(signatures):
+    assert plan_disks(spec(), rule(), Facts(disks=[USED]), "", {"0x5a": signatures}).disks == [USED]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from caph.api.host import FAILED_MACHINES, HetznerBareMetalHost
+from caph.api.host import FAILED_MACHINES, INSPECT, INSPECTION, HetznerBareMetalHost
 from caph.api.metal import HOST, PROGRESS, HetznerBareMetalMachine, HostSelector
 from caph.errors import Waiting
 from caph.metal.pool import Pool, matches
@@ -56,6 +56,12 @@ RECORD = Record(server=1, hostname="bm-old", state=State.REGISTERING, since="202
 def test_a_host_that_any_machine_names_is_taken_whatever_the_host_says(holder):
     with pytest.raises(Waiting, match="h1: claimed"):
         Pool([host(1)], [holder]).choose(machine())
+
+
+@pytest.mark.parametrize("annotation", [INSPECT, INSPECTION])
+def test_a_host_is_not_claimed_from_the_request_of_an_inspection_to_its_end(annotation):
+    with pytest.raises(Waiting, match="h1: being inspected"):
+        Pool([host(1, {annotation: "demo"})], []).choose(machine())
 
 
 def test_order_of_preference():

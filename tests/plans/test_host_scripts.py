@@ -10,6 +10,7 @@ from caph.api.metal import Image, InstallImage
 from caph.metal import operations
 from caph.metal.disks import DiskPlan
 from caph.metal.facts import Device
+from caph.metal.record import Membership
 from caph.rescue import commands, shell
 from caph.rescue.jobs import Progress
 from caph.sandbox import toolchain
@@ -19,6 +20,7 @@ TEXT = "it's\"(a;b"
 ARRAY = Device(name="/dev/md0", type="raid1", children=[Device(name="/dev/mapper/a-b", type="lvm")])
 DISK = Device(name="/dev/sda", type="disk", wwn=TEXT, children=[ARRAY])
 PLAN = DiskPlan([DISK], [DISK])
+VSWITCH = Membership(id=1, address="10.0.1.2", subnet="10.0.1.0/24", vlan=4000, network=TEXT)
 STEPS = {
     "rescue/identify.sh": {},
     "rescue/reboot.sh": {},
@@ -28,12 +30,15 @@ STEPS = {
     "metal/inspect.sh": {"image": TEXT},
     "metal/health.sh": {"disks": [DISK]},
     "metal/cloud-init.sh": {},
-    "metal/release.sh": {},
+    "metal/release.sh": {"vswitch": VSWITCH},
+    "metal/vswitch.sh": {"vswitch": VSWITCH},
 }
 
 
 def install(**fields):
-    order = operations.Order(InstallImage(**fields), "bm-a", "ssh-ed25519 AAAA", b"TOPSECRET", b"")
+    order = operations.Order(
+        InstallImage(**fields), "bm-a", "ssh-ed25519 AAAA", b"TOPSECRET", vswitch=VSWITCH
+    )
     return operations.install_job("install", order, PLAN)
 
 

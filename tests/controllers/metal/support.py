@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from caph.sandbox.objects import merged
 from caph.sandbox.robot import Disk, installed_system
-from tests.harness import ApiError, eventually
+from tests.harness import ApiError, Handle, eventually
 
 # At this speed a reboot's ten minutes of patience are 60 s, which a busy machine never uses up.
 usual_speed = pytest.mark.world(speed=10)
@@ -15,6 +16,8 @@ RECORD = "caph.cluster.x-k8s.io/provisioning"
 PERMANENT_ERROR = "capi.syself.com/permanent-error"
 REBOOT = "capi.syself.com/reboot"
 WIPE_DISK = "capi.syself.com/wipe-disk"
+ALLOW_INSTALL = "caph.cluster.x-k8s.io/allow-install"
+PAUSED = "cluster.x-k8s.io/paused"
 REMEDIATE = "cluster.x-k8s.io/remediate-machine"
 
 # An image command that makes a bootable disk for the simulator, with the bootstrap data as its seed.
@@ -78,17 +81,50 @@ async def mark_unhealthy(machine, **conditions):
     )
 
 
-async def backdate(machine):
+async def backdate(holder, annotation=RECORD):
     """Put the present step past any deadline. Unlike a fast clock, this does not hurry the other steps."""
 
     async def attempt():
-        obj = await machine.get()
-        stored = json.loads(obj["metadata"]["annotations"][RECORD])
+        obj = await holder.get()
+        stored = json.loads(obj["metadata"]["annotations"][annotation])
         stored |= dict.fromkeys(
-            stored.keys() & {"since", "rebootedAt", "unprovenSince"}, "2020-01-01T00:00:00Z"
+            stored.keys() & {"since", "rebootedAt", "unprovenSince", "countedFrom"}, "2020-01-01T00:00:00Z"
         )
         guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}
         with contextlib.suppress(ApiError):
-            return await machine.patch({"metadata": guard | {"annotations": {RECORD: json.dumps(stored)}}})
+            return await holder.patch({"metadata": guard | {"annotations": {annotation: json.dumps(stored)}}})
 
     await eventually(attempt)
+
+
+async def recreate(handle, changes=None):
+    """Put the object back as a move does: with a new UID and no status."""
+    obj = await handle.get()
+    await Handle.delete(handle, wait=False)
+    if await handle.exists():
+        await handle.patch({"metadata": {"finalizers": None}})
+    kept = {
+        name: obj["metadata"][name]
+        for name in ("name", "labels", "annotations", "ownerReferences")
+        if name in obj["metadata"]
+    }
+    await handle.kube.create(merged(obj | {"metadata": kept}, {"status": None, **(changes or {})}))
+
+
+def killer(world):
+    """A callback for a fault, and the list of its strikes. The controller never hears of that step."""
+    kills = []
+
+    async def kill(step):
+        kills.append(step)
+        await world.controller.kill()
+
+    return kill, kills
+
+
+async def revive(world, kills, count):
+    """Start the controller again after each of so many kills."""
+    for done in range(count):
+        await eventually(lambda done=done: len(kills) > done)
+        await world.controller.exited()
+        await world.controller.start(wait=False)

@@ -5,6 +5,7 @@ import pytest
 from caph.sandbox.robot import Disk, Quirks, Timings, installed_system
 from caph.sandbox.robot.keys import make_host_keys
 from tests.controllers.metal.support import (
+    ALLOW_INSTALL,
     ONE_INSTALL,
     PERMANENT_ERROR,
     REBOOT,
@@ -45,6 +46,33 @@ async def test_a_host_that_never_boots_from_the_network_gets_three_reboots_and_n
     await annotated(machine.owner, REMEDIATE)
     assert activity(host.server) == {"installs": 0, "reboots": 1, "resets": ["hw", "hw"]}
     assert (writes(host.server), disk.fingerprint()) == ([], before)
+    assert host.server.activation is None
+
+
+async def test_a_machine_deleted_while_its_reset_is_refused_leaves_the_server_as_it_was(world, cluster):
+    server = world.account.add_host("bm-lost-machine")
+    await add_host(world, server=server, metadata={"annotations": {ALLOW_INSTALL: "true"}})
+    world.account.faults.fail("POST /reset/*", "RESET_MANUAL_ACTIVE", count=None)
+    machine = await add_machine(cluster, wait=False)
+    await blocked(machine, "RobotRefused")
+    assert server.activation
+    await machine.delete()
+    assert (server.activation, activity(server)) == (None, UNTOUCHED)
+    assert server.name.startswith("bm-")
+
+
+async def test_a_release_that_gets_through_after_a_refused_reset_disarms_the_rescue_system(world, cluster):
+    async def ssh_comes_back(_):
+        host.server.quirks.ssh_down = False
+
+    host = await add_host(world)
+    machine = await add_machine(cluster)
+    host.server.quirks.ssh_down = True
+    refusal = world.account.faults.fail("POST /reset/*", "MAINTENANCE", count=None)
+    world.account.faults.after("GET /reset/*", ssh_comes_back)
+    await machine.delete()
+    assert refusal.hits
+    assert (host.server.activation, host.server.kubelet_running) == (None, False)
 
 
 @pytest.mark.world(speed=15)
@@ -143,7 +171,7 @@ async def test_a_rescue_system_that_somebody_reboots_is_proven_anew(world, clust
 
 async def test_a_dropped_connection_after_a_long_wait_for_hints_causes_no_reboot(world, cluster):
     async def refusal_is_noted():
-        return "refusedAt" in await record(machine)
+        return "countedFrom" in await record(machine)
 
     host = await add_host(world, spec={"rootDeviceHints": None})
     machine = await add_machine(cluster, wait=False)

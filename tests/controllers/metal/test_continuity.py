@@ -6,9 +6,11 @@ import aiohttp
 import pytest
 
 from caph.sandbox.objects import merged
-from caph.sandbox.robot import Quirks, Timings, root_archive
+from caph.sandbox.robot import Quirks, root_archive
 from tests.controllers.metal.support import (
+    ALLOW_INSTALL,
     ONE_INSTALL,
+    PAUSED,
     REBOOT,
     RECORD,
     UNTOUCHED,
@@ -17,17 +19,19 @@ from tests.controllers.metal.support import (
     annotations,
     backdate,
     blocked,
+    killer,
+    recreate,
+    revive,
     running_disk,
     usual_speed,
 )
-from tests.harness import Handle, consistently, eventually
+from tests.harness import consistently, eventually
 from tests.harness.clusters import INFRASTRUCTURE, PROVISIONED
 from tests.harness.hosts import add_host, add_machine
 
 pytestmark = usual_speed
 
 HOST = "infrastructure.cluster.x-k8s.io/HetznerBareMetalHost"
-ALLOW_INSTALL = "caph.cluster.x-k8s.io/allow-install"
 URL = "https://images.example/a.tar.gz"
 DOWNLOADED = {"installImage": {"image": {"path": None, "name": "Ubuntu-2404-noble-amd64-a", "url": URL}}}
 # The requests and commands of an installation, in order.
@@ -47,22 +51,13 @@ SSH_STEPS = [
 async def test_a_kill_in_each_state_gives_one_install_and_no_extra_reset(world, cluster):
     world.hetzner.robot.internet.publish(URL, root_archive())
     server = (await add_host(world)).server
-    kills = []
-
-    async def kill(step):
-        """The step has taken effect, and the controller never hears of it."""
-        kills.append(step)
-        await world.controller.kill()
-
+    kill, kills = killer(world)
     for step in ROBOT_STEPS:
         world.account.faults.after(step, kill)
     for step in SSH_STEPS:
         server.commands.after(step, kill)
     machine = await add_machine(cluster, spec=DOWNLOADED, wait=False)
-    for done in range(len(ROBOT_STEPS + SSH_STEPS)):
-        await eventually(lambda done=done: len(kills) > done)
-        await world.controller.exited()
-        await world.controller.start(wait=False)
+    await revive(world, kills, len(ROBOT_STEPS + SSH_STEPS))
     await machine.provisioned()
     assert activity(server) == ONE_INSTALL
 
@@ -73,11 +68,8 @@ async def test_a_kill_around_the_pre_provision_command_a_reboot_or_the_release_r
     (program := tmp_path / "check").write_text("#!/bin/bash\n")
     flag = f"--pre-provision-command={program}"
     await world.controller.restart(flag)
-    host, kills = await add_host(world), []
-
-    async def kill(step):
-        kills.append(step)
-        await world.controller.kill()
+    host = await add_host(world)
+    kill, kills = killer(world)
 
     async def killed_after(step, action):
         done = len(kills)
@@ -99,9 +91,7 @@ async def test_a_kill_around_the_pre_provision_command_a_reboot_or_the_release_r
 
 
 async def test_a_kill_between_the_record_and_the_reset_costs_only_time(world, cluster):
-    async def kill(_):
-        await world.controller.kill()
-
+    kill, _ = killer(world)
     host = await add_host(world)
     fault = world.account.faults.before("POST /reset/*", kill, drop=True)
     machine = await add_machine(cluster, wait=False)
@@ -113,15 +103,13 @@ async def test_a_kill_between_the_record_and_the_reset_costs_only_time(world, cl
     assert activity(host.server) == ONE_INSTALL
 
 
-@pytest.mark.parametrize(
-    ("state", "slow"),
-    [("registering", "boot"), ("image-installing", "install"), ("ensure-provisioned", "cloud_init")],
-)
-async def test_a_paused_cluster_is_left_alone_and_resumes(world, cluster, state, slow):
-    host = await add_host(world, timings=Timings(**{slow: 40}))
+@pytest.mark.parametrize("command", ["*fact is_rescue*", "*install-1*setsid*", "*cloud-init status*"])
+async def test_a_paused_cluster_is_left_alone_and_resumes(world, cluster, command):
+    host = await add_host(world)
+    # The pause begins inside a step, since a state can pass between two looks at the status.
+    trap = host.server.commands.before(command, lambda _: cluster.pause())
     machine = await add_machine(cluster, wait=False)
-    await machine.wait_field("status.phase", state)
-    await cluster.pause()
+    await eventually(trap.struck.is_set)
     await machine.condition("Paused")
     await host.condition("Paused")
 
@@ -135,18 +123,38 @@ async def test_a_paused_cluster_is_left_alone_and_resumes(world, cluster, state,
     assert activity(host.server) == ONE_INSTALL
 
 
-async def recreate(handle, changes=None):
-    """Put the object back as a move does: with a new UID and no status."""
-    obj = await handle.get()
-    await Handle.delete(handle, wait=False)
-    if await handle.exists():
-        await handle.patch({"metadata": {"finalizers": None}})
-    kept = {
-        name: obj["metadata"][name]
-        for name in ("name", "labels", "annotations", "ownerReferences")
-        if name in obj["metadata"]
-    }
-    await handle.kube.create(merged(obj | {"metadata": kept}, {"status": None, **(changes or {})}))
+@pytest.mark.parametrize("paused", ["cluster", "host"])
+async def test_a_pause_does_not_count_against_a_deadline(world, cluster, paused):
+    async def pause(on):
+        await (cluster.pause(on) if paused == "cluster" else host.annotate({PAUSED: "" if on else None}))
+
+    host = await add_host(world, quirks=Quirks(ssh_down=True))
+    machine = await add_machine(cluster, wait=False)
+    await blocked(machine, "BootingRescue", says="SSH connection")
+    await pause(True)
+    await (machine.condition("Paused") if paused == "cluster" else blocked(machine, "HostPaused"))
+    await backdate(machine)
+    await world.controller.restart()
+    tries = host.server.connections
+    await pause(False)
+    await eventually(lambda: host.server.connections > tries + 2)
+    host.server.quirks.ssh_down = False
+    await machine.provisioned()
+    assert activity(host.server) == ONE_INSTALL
+
+
+async def test_a_job_that_starts_late_has_all_its_time(world, cluster, tmp_path):
+    (program := tmp_path / "check").write_text("#!/bin/bash\nsleep 20\n")
+    await world.controller.restart(flag := f"--pre-provision-command={program}")
+    host = await add_host(world)
+    kill, kills = killer(world)
+    host.server.commands.after("*folder=/root/caph/pre-provision*", kill)
+    machine = await add_machine(cluster, wait=False)
+    await eventually(lambda: kills)
+    await world.controller.exited()
+    await backdate(machine)
+    await world.controller.start(flag)
+    await machine.provisioned()
 
 
 async def stays_untouched(world, server):
@@ -213,9 +221,7 @@ async def test_a_backup_from_before_the_install_finds_the_running_node(world, cl
 
 
 async def test_an_install_that_ends_and_boots_unseen_uses_up_the_consent_to_wipe(world, cluster):
-    async def kill(_):
-        await world.controller.kill()
-
+    kill, _ = killer(world)
     host = await add_host(world)
     server = host.server
     await host.annotate({WIPE_DISK: server.disks[1].wwn})

@@ -153,7 +153,7 @@ async def test_a_host_without_hints_lists_its_disks(world, cluster):
     message = await blocked(host, "RootDeviceHintsInvalid")
     for disk in host.server.disks:
         assert f"{disk.wwn} (/dev/nvme" in message
-        assert f"512 GB, {disk.model}" in message
+        assert f"512 GB NVMe, {disk.model}" in message
     await host.patch_spec({"rootDeviceHints": {"wwn": host.server.disks[1].wwn}})
     await machine.provisioned()
     assert activity(host.server) == ONE_INSTALL

@@ -2,12 +2,15 @@
 
 import pytest
 
+from caph.sandbox.robot import Quirks
 from tests.controllers.metal.support import (
     ONE_INSTALL,
+    PAUSED,
     PERMANENT_ERROR,
     REMEDIATE,
     activity,
     annotations,
+    blocked,
     mark_unhealthy,
     usual_speed,
 )
@@ -119,6 +122,26 @@ async def test_a_host_is_handed_back_without_a_reboot(world, cluster, maintenanc
     await request(machine, retries, onExhaustion="Retire")
     await handed_back(machine, says)
     await consistently(lambda: activity(host.server) == ONE_INSTALL, 0.5)
+    assert PERMANENT_ERROR not in await annotations(host)
+
+
+async def test_a_failed_machine_is_handed_back_at_once_and_its_host_is_not_retired(world, cluster):
+    host = await add_host(world, quirks=Quirks(cloud_init_fails=True))
+    machine = await add_machine(cluster, wait=False)
+    await blocked(machine, "CloudInitFailed")
+    await request(machine, retries=3, timeout="10h", onExhaustion="Retire")
+    await handed_back(machine, "installation has not succeeded")
+    assert PERMANENT_ERROR not in await annotations(host)
+
+
+async def test_a_host_whose_reboot_never_took_place_is_not_retired(world, cluster):
+    host = await add_host(world)
+    machine = await add_machine(cluster)
+    await host.annotate({PAUSED: ""})
+    await host.condition("Paused")
+    await request(machine, onExhaustion="Retire")
+    await handed_back(machine)
+    assert activity(host.server) == ONE_INSTALL
     assert PERMANENT_ERROR not in await annotations(host)
 
 

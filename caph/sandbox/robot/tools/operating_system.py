@@ -56,6 +56,8 @@ async def lscpu(call: Call) -> str:
 
 @tool("ip")
 async def ip(call: Call) -> str:
+    if call.arguments[:4] == ["-oneline", "address", "show", "to"]:
+        return ""  # No unit is run at boot, so no host has a further address.
     if call.arguments[:1] not in (["-json"], ["-j"]) or call.arguments[1:] not in (["address"], ["addr"]):
         raise call.unknown()
     machine = call.system.machine
