@@ -1,6 +1,7 @@
 """HCloudMachine and its template, and what machines of both kinds share."""
 
 import re
+from ipaddress import ip_address, ip_network
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from caph.api.base import (
     Managed,
     Model,
     Status,
-    TemplateMetadata,
+    TemplateSpec,
     immutable,
     rule,
     rules,
@@ -82,6 +83,10 @@ class InfraMachine(Managed):
     @property
     def private_addresses(self) -> list[str]:
         return self._ips("InternalIP")
+
+    def address_in(self, subnet: str) -> str | None:
+        """Its private address in that range. Go CAPH reported public ones as internal too."""
+        return next((ip for ip in self.private_addresses if ip_address(ip) in ip_network(subnet)), None)
 
     def addresses(self, type: str) -> list[str]:
         return [a.address for a in self.status.addresses or [] if a.type == type]
@@ -191,19 +196,6 @@ class HCloudMachine(InfraMachine):
     status: HCloudMachineStatus = Field(default_factory=HCloudMachineStatus)
 
 
-class MachineTemplateBody(Model):
-    """The HCloudMachine to make."""
-
-    metadata: TemplateMetadata | None = None
-    spec: HCloudMachineSpec
-
-
-class HCloudMachineTemplateSpec(Model):
-    """The template."""
-
-    template: MachineTemplateBody
-
-
 class NodeInfo(Model):
     """What kind of Node such a machine becomes."""
 
@@ -230,5 +222,5 @@ class HCloudMachineTemplate(Managed):
         Column("Memory", ".status.capacity.memory"),
     )
 
-    spec: HCloudMachineTemplateSpec
+    spec: TemplateSpec[HCloudMachineSpec]
     status: MachineTemplateStatus = Field(default_factory=MachineTemplateStatus)

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from caph.api import crd, policy
 from caph.api.base import API_VERSION, Json, Resource
 from caph.api.cluster import HetznerCluster
-from caph.api.host import PERMANENT_ERROR, HetznerBareMetalHost
+from caph.api.host import ALLOW_INSTALL, INSPECTION, PERMANENT_ERROR, HetznerBareMetalHost
 from caph.api.kinds import KINDS
 from caph.api.machine import HCloudMachine, InfraMachine
 from caph.api.metal import PROGRESS, HetznerBareMetalMachine
 from caph.cloud.machine import CREATED
 from caph.errors import Waiting
+from caph.hetzner.robot import RobotServer
+from caph.kube import credentials
 from caph.kube.client import JSON_PATCH, Kube, KubeError, path_of
-from caph.metal import pool
+from caph.metal import boot, pool
 from caph.metal.record import Record, State
 from caph.tools import installation, inventory
 from caph.tools.inventory import dig
@@ -33,6 +35,7 @@ OUR_FIELDS = {
         "firewall": Level.ERROR,
         "cloudControllerManager": Level.WARNING,
     },
+    "HetznerBareMetalHost": {"rootDeviceHints.rule": Level.ERROR},
     "HCloudMachine": {"firewall": Level.ERROR, "fallbackTypes": Level.WARNING, "labels": Level.WARNING},
 }
 # These ask for what Go CAPH does anyway.
@@ -46,6 +49,8 @@ _OUT_OF_SERVICE = {
     "errorCount": 1,
 }
 
+_UNRELEASED = "By its name in Robot, a cluster uses this server or never released it."
+
 _FINISH = "Let caph finish that, or delete its Machine, first."
 Statuses = list[tuple[Resource, Json]]
 
@@ -55,17 +60,21 @@ async def prepare(kube: Kube, dry_run: bool) -> Report:
     if not dry_run:
         await installation.check_stopped(kube)
     report, bodies = Report(), await inventory.read(kube, None)
-    objects = Rehearsal(bodies)
+    named = inventory.secrets_named(body for body in bodies if body["kind"] == "HetznerCluster")
+    async with Rehearsal([*bodies, *await inventory.secrets(kube, named)]) as objects:
+        unreleased = await _unreleased_hosts(objects, report)
     for body in bodies:
         for field, level in our_fields(body):
             report.add(level, body, "FieldUnknown", f"Syself's provider has no {field}, and would drop it.")
-    hosts, statuses = _host_states(objects, report), _statuses(objects, report)
+    hosts, statuses = _host_states(objects, unreleased, report), _statuses(objects, report)
     _warn_of_clusters(objects, report)
     await installation.warn_of_settings(kube, report)
     for resource, _ in [*hosts, *statuses]:
         field = "spec.status" if isinstance(resource, HetznerBareMetalHost) else "status"
         report.add(Level.WRITE, resource, "Patch", f"Its {field} gets the form of Syself's provider.")
     if not dry_run and not report.exit_status:
+        for host in unreleased:
+            await kube.merge(path_of(host), {"metadata": {"annotations": {PERMANENT_ERROR: _UNRELEASED}}})
         await _write(kube, objects, hosts, statuses)
     return report
 
@@ -119,13 +128,40 @@ def _lenient(kind: type[Resource]) -> Json:
     definition = crd.definition(kind)
     labels = definition["metadata"]["labels"]
     labels["cluster.x-k8s.io/v1beta1"] = labels.pop("cluster.x-k8s.io/v1beta2")
-    fields = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
-    if "status" in fields:
-        fields["status"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    if "status" in schema["properties"]:
+        schema["properties"]["status"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        schema.pop("x-kubernetes-validations", None)  # A rule cannot read a status that has no schema.
     return definition
 
 
-def _host_states(objects: Rehearsal, report: Report) -> Statuses:
+async def _unreleased_hosts(objects: Rehearsal, report: Report) -> list[HetznerBareMetalHost]:
+    """The free hosts that we would not install without consent. Go CAPH asks for none."""
+    held = {Record.server_of(machine) for machine in objects.every(HetznerBareMetalMachine)}
+    free = [
+        host
+        for host in objects.every(HetznerBareMetalHost)
+        if host.spec.server_id not in held and not pool.out_of_service(host) and not host.flag(ALLOW_INSTALL)
+    ]
+    servers: dict[int, RobotServer] = {}
+    for cluster in objects.every(HetznerCluster):
+        if any(host.namespace == cluster.namespace for host in free):
+            with report.about(cluster), contextlib.suppress(credentials.CredentialsError):
+                robot = await credentials.robot(objects, cluster)
+                servers |= {server.server_number: server for server in await robot.servers()}
+    unreleased = []
+    for host in free:
+        if (server := servers.get(host.spec.server_id)) is None:
+            message = "Robot did not tell whether a cluster uses it. If one does, set maintenanceMode."
+            report.add(Level.WARNING, host, "HostNotReleased", message)
+        elif boot.is_in_use(server):
+            message = f"{_UNRELEASED} It gets the annotation {PERMANENT_ERROR}, and so is not installed."
+            report.add(Level.WRITE, host, "HostNotReleased", message)
+            unreleased.append(host)
+    return unreleased
+
+
+def _host_states(objects: Rehearsal, unreleased: list[HetznerBareMetalHost], report: Report) -> Statuses:
     """Go CAPH installs a claimed host whose spec.status is empty, and never claims one with a stale one."""
     states: Statuses = []
     held = set()
@@ -135,14 +171,18 @@ def _host_states(objects: Rehearsal, report: Report) -> Statuses:
             with report.about(machine):
                 states += _running_host(objects, machine)
     for host in objects.every(HetznerBareMetalHost):
-        if host.key not in held and host.spec.consumer_ref and host.spec.consumer_ref.name:
+        if host.key in held:
+            continue
+        if INSPECTION in host.metadata.annotations:
+            report.add(Level.ERROR, host, "HostBusy", "It is being inspected. Let caph finish that first.")
+        elif host.spec.consumer_ref and host.spec.consumer_ref.name:
             message = (
                 "It has a consumerRef, but no machine holds it. Restore that machine or remove the field."
             )
             report.add(Level.ERROR, host, "ConsumerMissing", message)
-        elif host.key not in held and PERMANENT_ERROR in host.metadata.annotations:
+        elif PERMANENT_ERROR in host.metadata.annotations or host in unreleased:
             states.append((host, {"status": _OUT_OF_SERVICE}))
-        elif host.key not in held and dig(host.spec.status, "provisioningState"):
+        elif dig(host.spec.status, "provisioningState"):
             states.append((host, {"status": None}))
     return states
 

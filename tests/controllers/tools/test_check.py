@@ -4,6 +4,7 @@ import io
 import json
 import re
 import sys
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,12 @@ import yaml
 from caph.api import crd
 from caph.api.kinds import KINDS
 from caph.release.templates import render_templates
-from caph.sandbox.cloud.resources import Route
+from caph.sandbox.cloud.resources import Route, Subnet
 from caph.sandbox.install import documents
-from caph.sandbox.objects import GROUP, secret
+from caph.sandbox.objects import GROUP, INFRASTRUCTURE, manifest, secret
 from caph.tools import rules
 from tests.harness import ApiError
-from tests.harness.hosts import ROBOT_CLUSTER
+from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
 
 SAMPLE = (Path(__file__).parent / "cluster.yaml").read_text()
 
@@ -50,7 +51,37 @@ TYPE = "      type: cpx22\n"
 FIXED = [{"port": "22", "cidrs": [f"192.0.{block}.{n}/32" for n in range(100)]} for block in range(4)]
 FULL = [*FIXED, *({"port": str(port), "peers": ["nodes", "controlPlanes"]} for port in range(1, 26))]
 OVERFULL = json.dumps({"rules": [*FULL, {"port": "6443", "peers": ["loadBalancers"]}]})
+DUAL_STACK = "  cloudControllerManager: {addressFamily: dualstack}\n"
+WRITTEN = "      imageURL: oci://a\n      imageURLCommand: write\n"
+HOST = "  name: one\n"
+INSPECT = "caph.cluster.x-k8s.io/inspect"
+HINTS = '    raid:\n      wwn: ["0x5000c500a1", "0x5000c500a2"]'
+COMMANDS = "  kubeadmConfigSpec:\n"
+NODE_ENV = "    files: [{path: /etc/caph/node.env, content: KUBERNETES_VERSION=v1.35.1}]\n"
+
+
+def vswitch(subnet="10.0.1.0/24", id=7):
+    return f"  vSwitch: {{id: {id}, subnetCidrBlock: {subnet}}}\n{KEYS}"
+
+
 FAILING_LATER = [
+    (KEYS, f"{DUAL_STACK}  firewall: {OVERFULL}\n{KEYS}", "The firewall would need 601 address ranges"),
+    (
+        "      imageName: ubuntu-24.04\n",
+        f"{WRITTEN}      firewall: {{existing: [a, b, c, d, e]}}\n",
+        "not 6, the cluster's and one for imageURL included",
+    ),
+    (KEYS, vswitch("10.1.0.0/24"), "vSwitch.subnetCidrBlock must lie inside"),
+    ("    port: 6443", "    public: false", "Hosts cannot reach a load balancer with public: false"),
+    (HINTS, "    rule: {type: NVMe}", "RAID 1 needs a rootDeviceHints.rule.count of at least 2"),
+    (HINTS, f"{HINTS}\n    rule: {{count: 2}}", "rule takes the place of wwn"),
+    (HOST, f"{HOST}  annotations: {{{INSPECT}: dmeo}}\n", "of the namespace, not 'dmeo'. Known: demo."),
+    (COMMANDS, f"  version: v1.36.0\n{COMMANDS}{NODE_ENV}", "but its files set KUBERNETES_VERSION=v1.35.1"),
+    (
+        "name: mirrored\n---",
+        "name: mirrored\n      bootstrap: {configRef: {kind: TalosConfigTemplate, name: a}}\n---",
+        "Write the image with installImage.imageURLCommand",
+    ),
     (TYPE, f"{TYPE}      firewall: {{rules: [], existing: [a, b, c, d, e]}}\n", "takes 5 firewalls, not 6"),
     (KEYS, f"  firewall: {OVERFULL}\n{KEYS}", "HetznerCluster default/demo: The firewall would need 501"),
     (TYPE, f"{TYPE}      firewall: {OVERFULL}\n", "default/small: The firewall would need 501 address"),
@@ -77,6 +108,7 @@ FAILING_LATER = [
     ("\nkind: HetznerBareMetalHost", "\nkind: HetznerBaremetalHost", "Unknown kind"),
 ]
 REFUSED_BY_HETZNER = [
+    (KEYS, vswitch(), "The Robot account has no vSwitch 7"),
     (SUBNET, f"{SUBNET}    existing: {{name: absent}}\n", "The project has no network 'absent'"),
     (KEYS, f"  firewall: {{existing: [absent]}}\n{KEYS}", "demo: The project has no firewall 'absent'"),
     (TYPE, f"{TYPE}      firewall: {{existing: [absent]}}\n", "small: The project has no firewall 'absent'"),
@@ -236,6 +268,70 @@ async def test_a_network_to_borrow_must_fit(check, secrets, hetzner, text, says)
     hetzner.project.add_network("shared", "172.16.0.0/16", routes=[route])
     (error,) = (await check(text, secrets)).lines("error")
     assert says in error
+
+
+async def test_a_borrowed_network_must_have_room_beside_what_it_holds(check, secrets, hetzner):
+    async def error(subnet):
+        (found,) = (await check(borrowing(subnet), secrets)).lines("error")
+        return found
+
+    shared = hetzner.project.add_network("shared", "172.16.0.0/16")
+    for number in range(98):
+        hetzner.project.add_server(f"other-{number}", network=shared)
+    assert "beside its 98 other members, which takes 2." in await error("172.16.1.0/24")
+
+    for server in list(hetzner.project.servers.values())[3:]:
+        hetzner.project.delete_server(server)
+    shared.subnets[:] = [Subnet(IPv4Network("172.16.0.0/29"), "eu-central", "cloud")]
+    assert "beside its 3 other members, which takes 1." in await error("172.16.0.0/29")
+
+    shared.routes.append(Route("10.244.7.0/24", "172.16.0.2"))
+    assert "the pod range 10.244.0.0/16: it overlaps the route 10.244.7.0/24" in await error("172.16.1.0/24")
+
+    shared.routes.clear()
+    shared.subnets += [Subnet(IPv4Network(f"172.16.{n}.0/24"), "eu-central", "cloud") for n in range(2, 51)]
+    assert "would have 51 subnets" in await error("172.16.1.0/24")
+
+
+async def test_a_vswitch_must_be_free_and_have_room_for_the_hosts(check, secrets, hetzner):
+    switch = hetzner.account.add_vswitch()
+    text = changed(KEYS, vswitch(id=switch.id)).replace("    port: 6443", "    public: false")
+    assert (await check(text, secrets)).text.endswith("Passed. Errors: 0, warnings: 0.\n")
+
+    small = text.replace("10.0.1.0/24", "10.0.1.0/30").replace("replicas: 1", "replicas: 2")
+    assert "2 hosts do not fit into the vSwitch (10.0.1.0/30)" in (await check(small, secrets)).text
+    assert "they overlap" in (await check(text.replace("10.244.0.0/16", "10.0.1.0/25"), secrets)).text
+
+    other = hetzner.project.add_network("other", "172.16.0.0/16")
+    other.subnets.append(Subnet(IPv4Network("172.16.8.0/24"), "eu-central", "vswitch", switch.id))
+    switch.cancelled = True
+    taken, cancelled = (await check(text, secrets)).lines("error")
+    assert ("172.16.8.0/24 of network other" in taken, "is cancelled" in cancelled) == (True, True)
+
+
+@pytest.mark.world(speed=10)
+async def test_hosts_from_before_the_vswitch_are_named(world, caph, tmp_path):
+    cluster = await world.cluster(spec=ROBOT_CLUSTER)
+    await add_host(world)
+    await add_machine(cluster)
+    joined = {"vSwitch": {"id": world.account.add_vswitch().id, "subnetCidrBlock": "10.0.1.0/24"}}
+    edited = manifest(INFRASTRUCTURE, cluster.kind, cluster.name, spec=await cluster.field("spec") | joined)
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(edited))
+    outcome = await caph("check", "-f", tmp_path / "cluster.yaml", "-n", world.namespace)
+    assert (outcome.status, "Replace metal." in outcome.lines("warning")[0]) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "says"),
+    [
+        (TYPE, f"{TYPE}      publicNetwork: {{enableIPv4: false}}\n", "Set hcloudNetwork.natGateway"),
+        (HOST, f"{HOST}  annotations: {{{INSPECT}: demo}}\n", "reboots the server into rescue"),
+    ],
+)
+async def test_a_likely_surprise_is_a_warning(check, old, new, says):
+    outcome = await check(changed(old, new))
+    (warning,) = outcome.lines("warning")
+    assert (outcome.status, says in warning) == (0, True)
 
 
 @pytest.mark.parametrize("flags", [[], ["--offline"]])

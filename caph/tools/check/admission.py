@@ -1,17 +1,15 @@
 """Sorts out the objects that the API server would refuse."""
 
-import base64
 import re
 from collections.abc import Iterator
 
 from caph.api.base import GROUP, Json
 from caph.api.core import Cluster, Secret
-from caph.api.kinds import KINDS
+from caph.api.kinds import BY_NAME
 from caph.tools import schema
-from caph.tools.inventory import dig
+from caph.tools.inventory import dig, encoded
 from caph.tools.report import Level, Report, title
 
-OURS = {kind.__name__: kind for kind in KINDS}
 _CORE_KINDS = (
     "Cluster",
     "ClusterClass",
@@ -39,12 +37,12 @@ def _unique(bodies: list[Json], report: Report) -> list[Json]:
 
 def _is_valid(body: Json, report: Report) -> bool:
     problems = []
-    if body["kind"] in OURS:
-        kind = OURS[body["kind"]]
+    if body["kind"] in BY_NAME:
+        kind = BY_NAME[body["kind"]]
         fits = body["apiVersion"] == kind.api_version
         problems = schema.problems(kind, body) if fits else [f"apiVersion must be {kind.api_version}."]
     elif body["apiVersion"].startswith(GROUP) and body["kind"].lower().startswith(("hcloud", "hetzner")):
-        problems = [f"Unknown kind. Ours are {', '.join(OURS)}."]
+        problems = [f"Unknown kind. Ours are {', '.join(BY_NAME)}."]
     elif (body["apiVersion"], body["kind"]) == (Cluster.api_version, "Cluster"):
         problems = schema.type_problems(Cluster, body)
     elif (body["apiVersion"], body["kind"]) == (Secret.api_version, "Secret"):
@@ -76,7 +74,3 @@ def _fold_string_data(secret: Json) -> list[str]:
         return [f"stringData.{name}: It must be text. Put it in quotes." for name in wrong]
     secret["data"] = data | encoded(plain)
     return []
-
-
-def encoded(values: dict[str, str]) -> dict[str, str]:
-    return {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}

@@ -1,7 +1,7 @@
-"""`caph check -f`: gathers the files' objects and what they refer to, and runs the checks."""
+"""Gathers the files' objects and what they refer to, and runs the checks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from caph.api.base import GROUP, Json, Key
 from caph.api.cluster import HetznerCluster
@@ -12,15 +12,33 @@ from caph.errors import Waiting
 from caph.hetzner.project import Project
 from caph.kube import credentials
 from caph.kube.cache import parse
-from caph.metal import layout, pool
-from caph.tools import checks, manifests, sources, validity
-from caph.tools.design import Design, Group, Objects, key_of, machine_reference, machine_spec
-from caph.tools.inventory import dig
+from caph.metal import layout
+from caph.tools.check import (
+    admission,
+    cloud_machines,
+    firewalls,
+    hosts,
+    infrastructure,
+    manifests,
+    network,
+    sources,
+)
+from caph.tools.check.planned import (
+    MachineGroup,
+    Objects,
+    PlannedCluster,
+    machine_reference,
+    machine_spec,
+)
+from caph.tools.inventory import dig, key_of
 from caph.tools.rehearsal import Rehearsal, unreachable_project
 from caph.tools.report import Level, Report, Unchecked, title
 
+_CLUSTER_CHECKS = (*network.CHECKS, *infrastructure.CHECKS, firewalls.of_cluster)
+_CLOUD_CHECKS = (*cloud_machines.CHECKS, firewalls.of_machines)
 
-async def check(files: Sequence[str], namespace: str, kubeconfig: str | None, offline: bool) -> Report:
+
+async def check_files(files: Sequence[str], namespace: str, kubeconfig: str | None, offline: bool) -> Report:
     report, given = Report(), []
     for source in files:
         with report.about("standard input" if source == "-" else source):
@@ -30,16 +48,16 @@ async def check(files: Sequence[str], namespace: str, kubeconfig: str | None, of
     if not any(GROUP in str(body) or body["kind"] == "Cluster" for body in given):
         report.add(Level.ERROR, ", ".join(files), "NothingToCheck", "There is no Cluster or object of ours.")
         return report
-    valid = validity.accepted(given, report)
+    valid = admission.accepted(given, report)
     live = [] if offline else await sources.from_cluster(valid, kubeconfig, report)
     refused = {title(body) for body in given} - {title(body) for body in valid}
     known = [body for body in [*live, *valid] if title(body) not in refused]
     async with Rehearsal(known, offline) as rehearsal:
-        await _Preflight(rehearsal, report, valid, Objects(known), bool(refused)).run()
+        await _Checker(rehearsal, report, valid, Objects(known), bool(refused)).run()
     return report
 
 
-class _Preflight:
+class _Checker:
     """Judges the `given` objects, among all `objects` that are known. Some may have been `refused`."""
 
     def __init__(
@@ -68,12 +86,9 @@ class _Preflight:
         ):
             raise Waiting("LayoutInvalid", f"installImage cannot be installed: {'; '.join(problems)}.")
         if body["kind"] == "HetznerBareMetalHost":
-            hosts = pool.Pool(self._rehearsal.every(HetznerBareMetalHost), ())
-            if twin := hosts.twin(parse(HetznerBareMetalHost, body)):
-                raise Waiting("DuplicateServerID", f"{title(twin)} has the same serverID. Keep one.")
-            raise Unchecked(
-                "Disks", "Whether the hosts have the hinted disks: only the rescue system can tell."
-            )
+            hosts.check_host(self._rehearsal, parse(HetznerBareMetalHost, body))
+        if machine_reference(body):
+            self._check_version(body)
         if body["kind"] == "Cluster" and dig(body, "spec.topology"):
             raise Unchecked(
                 "Topology", "What a ClusterClass makes of a Cluster: check the objects made from it."
@@ -81,9 +96,16 @@ class _Preflight:
         if body["kind"] == "Cluster" and dig(body, "spec.infrastructureRef.kind") == "HetznerCluster":
             self._follow(body, body["spec"]["infrastructureRef"])
 
-    def _groups(self) -> dict[Key, list[Group]]:
+    def _check_version(self, user: Json) -> None:
+        wanted = dig(user, "spec.version") or dig(user, "spec.template.spec.version")
+        installed = self._objects.installed_version(user)
+        if wanted and installed and str(wanted).lstrip("v") != installed.lstrip("v"):
+            message = f"Its version is {wanted}, but its files set KUBERNETES_VERSION={installed}."
+            raise Waiting("VersionsDiffer", f"{message} New nodes would install that. Change both.")
+
+    def _groups(self) -> dict[Key, list[MachineGroup]]:
         """By the key of their HetznerCluster."""
-        groups: dict[Key, list[Group]] = defaultdict(list)
+        groups: dict[Key, list[MachineGroup]] = defaultdict(list)
         for user in self._given:
             reference = machine_reference(user) if user["apiVersion"].count("cluster.x-k8s.io") else None
             if reference and (source := self._follow(user, reference)):
@@ -102,7 +124,7 @@ class _Preflight:
                     if key_of(c)[0] == key_of(body)[0]
                 ]
                 if len(near) == 1:
-                    groups[near[0]].append(Group(body, spec))
+                    groups[near[0]].append(MachineGroup(body, spec))
                 else:
                     message = "Machines and their templates for which no HetznerCluster is known."
                     self._report.add(Level.UNCHECKED, body, "NoCluster", message)
@@ -115,19 +137,24 @@ class _Preflight:
             self._report.add(Level.WARNING, body, "ReferenceNotFound", message)
         return found
 
-    async def _check_cluster(self, cluster: HetznerCluster, groups: list[Group]) -> None:
+    async def _check_cluster(self, cluster: HetznerCluster, groups: list[MachineGroup]) -> None:
         scope = Scope(self._rehearsal, cluster, await self._project(cluster))
-        design = Design(scope, self._objects.ranges(cluster), groups)
-        for check in checks.OF_CLUSTERS:
+        planned = PlannedCluster(scope, self._objects.ranges(cluster), groups)
+        for check in _CLUSTER_CHECKS:
             with self._report.about(cluster):
-                await check(design)
+                await self._run(check, planned)
         for group in groups:
-            for group_check in checks.OF_GROUPS[type(group.spec)]:
+            for group_check in _CLOUD_CHECKS if group.in_cloud else hosts.CHECKS:
                 with self._report.about(group.source):
-                    try:
-                        await group_check(design, group, group.spec)
-                    except Waiting as obstacle:
-                        raise self._excused(cluster, obstacle) from None
+                    await self._run(group_check, planned, group, group.spec)
+
+    async def _run(
+        self, check: Callable[..., Awaitable[None]], planned: PlannedCluster, *more: object
+    ) -> None:
+        try:
+            await check(planned, *more)
+        except Waiting as obstacle:
+            raise self._excused(planned.cluster, obstacle) from None
 
     async def _project(self, cluster: HetznerCluster) -> Project:
         if not self._has_secret(cluster):

@@ -2,14 +2,12 @@
 
 import os
 
-from caph.api.base import Json, Key
+from caph.api.base import Json
 from caph.api.cluster import HetznerCluster
 from caph.errors import Waiting
 from caph.tools import inventory
-from caph.tools.design import key_of
-from caph.tools.inventory import dig
+from caph.tools.inventory import credentials_of, encoded, key_of, secrets_named
 from caph.tools.report import Level, Report
-from caph.tools.validity import OURS, encoded
 
 
 async def from_cluster(given: list[Json], kubeconfig: str | None, report: Report) -> list[Json]:
@@ -19,32 +17,15 @@ async def from_cluster(given: list[Json], kubeconfig: str | None, report: Report
             live = []
             for namespace in sorted({key_of(body)[0] for body in given}):
                 live += await inventory.read(kube, namespace)
-            named = {key for body in [*live, *given] for key in secrets_named(body)}
+            known = [*live, *given]
             skipped = {key_of(body) for body in given if body["kind"] == "Secret"}
             if os.environ.get("HCLOUD_TOKEN"):
-                skipped |= {
-                    _credentials(body) for body in [*live, *given] if body["kind"] == "HetznerCluster"
-                }
-            return live + await inventory.secrets(kube, named - skipped)
+                skipped |= {credentials_of(body) for body in known if body["kind"] == "HetznerCluster"}
+            return live + await inventory.secrets(kube, secrets_named(known) - skipped)
     except Waiting as obstacle:
         level = Level.NO_ANSWER if kubeconfig else Level.UNCHECKED
         report.add(level, "management cluster", obstacle.reason, f"What it holds already. {obstacle.message}")
         return []
-
-
-def _credentials(hetzner_cluster: Json) -> Key:
-    return key_of(hetzner_cluster)[0], dig(hetzner_cluster, "spec.hetznerSecretRef.name") or "hetzner"
-
-
-def secrets_named(body: Json) -> list[Key]:
-    places = (
-        "spec.sshKeys.robotRescueSecretRef",
-        "spec.sshSpec.secretRef",
-        "spec.template.spec.sshSpec.secretRef",
-    )
-    names = [dig(body, f"{place}.name") for place in places if body["kind"] in OURS]
-    named = [(key_of(body)[0], name) for name in names if name]
-    return [*named, _credentials(body)] if body["kind"] == "HetznerCluster" else named
 
 
 def secret_from_environment(cluster: HetznerCluster) -> Json:

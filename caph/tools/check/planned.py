@@ -1,5 +1,6 @@
 """What manifests ask for: each HetznerCluster with its Cluster and its groups of like machines."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,13 +8,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from caph.api.base import Json, Key
+from caph.api.base import Json
 from caph.api.cluster import HetznerCluster
 from caph.api.core import ClusterNetwork
-from caph.api.machine import HCloudMachineSpec, InfraMachineSpec
+from caph.api.machine import HCloudMachineSpec, InfraMachineSpec, PublicNetwork
 from caph.api.metal import HetznerBareMetalMachineSpec
+from caph.api.names import CONTROL_PLANE
 from caph.cloud.scope import Scope
-from caph.tools.inventory import dig
+from caph.errors import Waiting
+from caph.tools.inventory import dig, key_of
+from caph.tools.report import Caution
 
 _MACHINE_SPECS: dict[str, type[InfraMachineSpec]] = {
     "HCloudMachine": HCloudMachineSpec,
@@ -30,7 +34,7 @@ _REFERENCES = (
 
 
 @dataclass(frozen=True)
-class Group:
+class MachineGroup:
     """The machines of one control plane, MachineDeployment or Machine. `source` holds their `spec`."""
 
     source: Json
@@ -40,17 +44,33 @@ class Group:
     failure_domain: str | None = None
     # The bytes of files and commands in kubeadm's configuration, which the user data holds at least.
     bootstrap_size: int = 0
+    # Whether the bootstrap data is known to be for Talos or Ignition.
+    foreign_bootstrap: bool = False
+
+    @property
+    def in_cloud(self) -> bool:
+        return isinstance(self.spec, HCloudMachineSpec)
+
+    @property
+    def public_network(self) -> PublicNetwork:
+        """A host has both kinds of address."""
+        chosen = self.spec.public_network if isinstance(self.spec, HCloudMachineSpec) else None
+        return chosen or PublicNetwork()
 
 
 @dataclass(frozen=True)
-class Design:
+class PlannedCluster:
     scope: Scope
     ranges: ClusterNetwork
-    groups: list[Group]
+    groups: list[MachineGroup]
 
     @property
     def cluster(self) -> HetznerCluster:
         return self.scope.cluster
+
+    def count(self, in_cloud: bool) -> int:
+        """How many cloud servers, or else hosts, it is to have."""
+        return sum(group.replicas for group in self.groups if group.in_cloud == in_cloud)
 
 
 class Objects:
@@ -73,17 +93,19 @@ class Objects:
                 return cluster
         return None
 
-    def group(self, user: Json, source: Json) -> Group:
+    def group(self, user: Json, source: Json) -> MachineGroup:
         spec, replicas = machine_spec(source), dig(user, "spec.replicas")
         assert spec
         domain = dig(user, "spec.template.spec.failureDomain") or dig(user, "spec.failureDomain")
-        return Group(
+        config, kinds = self._kubeadm_config(user), (user["kind"], dig(_bootstrap_reference(user), "kind"))
+        return MachineGroup(
             source,
             spec,
             replicas if isinstance(replicas, int) else 1,
-            user["kind"].endswith("ControlPlane"),
+            user["kind"].endswith("ControlPlane") or CONTROL_PLANE in (dig(user, "metadata.labels") or {}),
             str(domain) if domain else None,
-            self._bootstrap_size(user),
+            sum(len(str(text).encode()) for text in _inline_texts(config)),
+            dig(config, "format") == "ignition" or any("Talos" in str(kind) for kind in kinds),
         )
 
     def ranges(self, cluster: HetznerCluster) -> ClusterNetwork:
@@ -93,14 +115,15 @@ class Objects:
                     return ClusterNetwork.model_validate(dig(body, "spec.clusterNetwork"))
         return ClusterNetwork()
 
-    def _bootstrap_size(self, user: Json) -> int:
-        template = self.follow(user, dig(user, "spec.template.spec.bootstrap.configRef"))
-        config = dig(user, "spec.kubeadmConfigSpec") or dig(template, "spec.template.spec")
-        return sum(len(str(text).encode()) for text in _inline_texts(config))
+    def installed_version(self, user: Json) -> str | None:
+        """The Kubernetes version whose packages the machines install, if they come from our templates."""
+        texts = "\n".join(map(str, _inline_texts(self._kubeadm_config(user))))
+        found = re.search(r"^KUBERNETES_VERSION=(v?[0-9.]+)$", texts, re.MULTILINE)
+        return found[1] if found else None
 
-
-def key_of(body: Json) -> Key:
-    return body["metadata"]["namespace"], body["metadata"]["name"]
+    def _kubeadm_config(self, user: Json) -> Any:
+        config = self.follow(user, _bootstrap_reference(user))
+        return dig(user, "spec.kubeadmConfigSpec") or dig(config, "spec.template.spec") or dig(config, "spec")
 
 
 def machine_spec(body: Json) -> InfraMachineSpec | None:
@@ -113,6 +136,17 @@ def machine_reference(body: Json) -> Json | None:
     return next(
         (r for r in references if str(dig(r, "kind")).removesuffix("Template") in _MACHINE_SPECS), None
     )
+
+
+def check_fits(count: int, room: int, things: str, place: str) -> None:
+    if count > room:
+        raise Waiting("LimitExceeded", f"{count} {things} do not fit into {place}, which takes {room}.")
+    if count and count == room:
+        raise Caution("LimitReached", f"{count} {things} fill {place}. A rollout's extra one will not fit.")
+
+
+def _bootstrap_reference(user: Json) -> Any:
+    return dig(user, "spec.template.spec.bootstrap.configRef") or dig(user, "spec.bootstrap.configRef")
 
 
 def _inline_texts(config: Any) -> Iterator[Any]:
