@@ -272,7 +272,7 @@ spec:
                         rule: (has(self.cidrs) && size(self.cidrs) > 0) || (has(self.peers) && size(self.peers)
                           > 0)
                       - message: cidrs must be ranges with no host bits set, such as 203.0.113.7/32
-                        rule: '!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) == cidr(c).masked())'
+                        rule: '!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) in [cidr(c).masked()])'
                     maxItems: 50
                     type: array
                     description: Makes a firewall that drops all other inbound traffic. An empty list drops all

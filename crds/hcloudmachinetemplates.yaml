@@ -105,10 +105,8 @@ spec:
                 type: object
             type: object
           spec:
-            description: The template.
             properties:
               template:
-                description: The HCloudMachine to make.
                 properties:
                   metadata:
                     description: Labels and annotations for the objects made from this template.
@@ -257,7 +255,7 @@ spec:
                                 rule: (has(self.cidrs) && size(self.cidrs) > 0) || (has(self.peers) && size(self.peers)
                                   > 0)
                               - message: cidrs must be ranges with no host bits set, such as 203.0.113.7/32
-                                rule: '!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) == cidr(c).masked())'
+                                rule: '!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) in [cidr(c).masked()])'
                             maxItems: 50
                             type: array
                             description: Makes a firewall that drops all other inbound traffic. An empty list drops
@@ -301,6 +299,7 @@ spec:
                 required:
                 - spec
                 type: object
+                description: The object to make.
             required:
             - template
             type: object

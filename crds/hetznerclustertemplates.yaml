@@ -37,10 +37,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: The template.
             properties:
               template:
-                description: The HetznerCluster to make.
                 properties:
                   metadata:
                     description: Labels and annotations for the objects made from this template.
@@ -269,7 +267,8 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: must be an IPv4 range with no host bits set, such as 10.0.0.0/16
-                              rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                              rule: isCIDR(self) && cidr(self) in [cidr(self).masked()] && cidr(self).ip().family()
+                                == 4
                           subnetCidrBlock:
                             default: 10.0.0.0/24
                             description: The range that servers get their addresses from.
@@ -277,7 +276,8 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: must be an IPv4 range with no host bits set, such as 10.0.0.0/16
-                              rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                              rule: isCIDR(self) && cidr(self) in [cidr(self).masked()] && cidr(self).ip().family()
+                                == 4
                           networkZone:
                             default: eu-central
                             description: The zone that all of the cluster's locations lie in.
@@ -334,7 +334,8 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: must be an IPv4 range with no host bits set, such as 10.0.0.0/16
-                              rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                              rule: isCIDR(self) && cidr(self) in [cidr(self).masked()] && cidr(self).ip().family()
+                                == 4
                         required:
                         - id
                         - subnetCidrBlock
@@ -434,7 +435,7 @@ spec:
                                 rule: (has(self.cidrs) && size(self.cidrs) > 0) || (has(self.peers) && size(self.peers)
                                   > 0)
                               - message: cidrs must be ranges with no host bits set, such as 203.0.113.7/32
-                                rule: '!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) == cidr(c).masked())'
+                                rule: '!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) in [cidr(c).masked()])'
                             maxItems: 50
                             type: array
                             description: Makes a firewall that drops all other inbound traffic. An empty list drops
@@ -535,7 +536,8 @@ spec:
                               type: string
                               x-kubernetes-validations:
                               - message: must be an IPv4 range with no host bits set, such as 10.0.0.0/16
-                                rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                                rule: isCIDR(self) && cidr(self) in [cidr(self).masked()] && cidr(self).ip().family()
+                                  == 4
                             maxItems: 20
                             type: array
                             description: The vSwitch ranges that Robot nodes have their private addresses in, besides
@@ -582,7 +584,8 @@ spec:
                                 description: The subnet from which they take their private address.
                                 x-kubernetes-validations:
                                 - message: must be an IPv4 range with no host bits set, such as 10.0.0.0/16
-                                  rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                                  rule: isCIDR(self) && cidr(self) in [cidr(self).masked()] && cidr(self).ip().family()
+                                    == 4
                               usesProxyprotocol:
                                 type: boolean
                                 description: Whether listeners send the PROXY protocol header.
@@ -633,6 +636,7 @@ spec:
                 required:
                 - spec
                 type: object
+                description: The object to make.
             required:
             - template
             type: object

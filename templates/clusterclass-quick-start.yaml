@@ -138,11 +138,11 @@ spec:
     - name: hcloudPlacementGroups
       required: false
       schema:
-        openAPIV3Schema: {"type": "array", "items": {"type": "object", "properties": {"name": {"type": "string"}, "type": {"type": "string"}}}}
+        openAPIV3Schema: {"type": "array", "items": {"type": "object", "properties": {"name": {"type": "string"}, "type": {"type": "string"}, "overflow": {"type": "boolean"}}}}
     - name: hcloudNetwork
       required: false
       schema:
-        openAPIV3Schema: {"type": "object", "properties": {"enabled": {"type": "boolean"}, "cidrBlock": {"type": "string"}, "subnetCidrBlock": {"type": "string"}, "networkZone": {"type": "string"}}}
+        openAPIV3Schema: {"type": "object", "properties": {"enabled": {"type": "boolean"}, "cidrBlock": {"type": "string"}, "subnetCidrBlock": {"type": "string"}, "networkZone": {"type": "string"}, "natGateway": {"type": "string"}, "existing": {"type": "object", "properties": {"name": {"type": "string"}, "id": {"type": "integer"}}}}}
     - name: vSwitch
       required: false
       schema:
@@ -171,6 +171,14 @@ spec:
       required: false
       schema:
         openAPIV3Schema: {"type": "string", "default": "cpx22"}
+    - name: hcloudWorkerMachineFallbackTypes
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "array", "items": {"type": "string"}}
+    - name: hcloudWorkerMachineLabels
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "object", "additionalProperties": {"type": "string"}}
     - name: hcloudWorkerMachineImageName
       required: false
       schema:
@@ -375,6 +383,28 @@ spec:
             - op: add
               path: /spec/template/spec/type
               valueFrom: {"variable": "hcloudWorkerMachineType"}
+    - name: hcloudWorkerMachineFallbackTypes
+      enabledIf: "{{ if .hcloudWorkerMachineFallbackTypes }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+            kind: HCloudMachineTemplate
+            matchResources: {"machineDeploymentClass": {"names": ["hcloud-worker"]}}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/fallbackTypes
+              valueFrom: {"variable": "hcloudWorkerMachineFallbackTypes"}
+    - name: hcloudWorkerMachineLabels
+      enabledIf: "{{ if .hcloudWorkerMachineLabels }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+            kind: HCloudMachineTemplate
+            matchResources: {"machineDeploymentClass": {"names": ["hcloud-worker"]}}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/labels
+              valueFrom: {"variable": "hcloudWorkerMachineLabels"}
     - name: hcloudWorkerMachineImageName
       definitions:
         - selector:

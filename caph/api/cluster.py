@@ -13,15 +13,13 @@ from caph.api.base import (
     Name,
     Port,
     Resource,
-    TemplateMetadata,
+    TemplateSpec,
     immutable,
     keyed_by,
     rule,
     rules,
 )
-from caph.api.cluster_status import FailureDomain as FailureDomain
 from caph.api.cluster_status import HetznerClusterStatus
-from caph.api.cluster_status import TargetStatus as TargetStatus
 from caph.api.controller_manager import CloudControllerManager
 from caph.api.firewall import FirewallSpec
 from caph.api.names import EXTERNAL_CCM
@@ -287,22 +285,9 @@ class HetznerCluster(Managed):
         return {self.spec.hetzner_secret_ref.name, *([rescue.name] if rescue else [])}
 
 
-class ClusterTemplateBody(Model):
-    """The HetznerCluster to make."""
-
-    metadata: TemplateMetadata | None = None
-    spec: HetznerClusterSpec
-
-
-class HetznerClusterTemplateSpec(Model):
-    """The template."""
-
-    template: ClusterTemplateBody
-
-
 class HetznerClusterTemplate(Resource):
     """A HetznerCluster for a ClusterClass. Its content cannot be changed."""
 
     short_name = "hcclt"
 
-    spec: HetznerClusterTemplateSpec
+    spec: TemplateSpec[HetznerClusterSpec]

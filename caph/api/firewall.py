@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from caph.api.base import Model, Name, rule, rules
+from caph.api.base import Model, Name, is_range, rule, rules
 
 Range = Annotated[str, Field(max_length=43)]
 
@@ -28,7 +28,7 @@ class FirewallRule(Model):
             "a rule needs cidrs or peers",
         ),
         rule(
-            "!has(self.cidrs) || self.cidrs.all(c, isCIDR(c) && cidr(c) == cidr(c).masked())",
+            f"!has(self.cidrs) || self.cidrs.all(c, {is_range('c')})",
             "cidrs must be ranges with no host bits set, such as 203.0.113.7/32",
         ),
     )

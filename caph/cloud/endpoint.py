@@ -3,11 +3,10 @@
 from dataclasses import replace
 from ipaddress import ip_address
 
-from caph import clock
 from caph.api.base import Json
 from caph.api.cluster import Endpoint, LoadBalancerSpec
 from caph.api.cluster_status import LoadBalancerStatus, TargetStatus
-from caph.balancer import lending, plan
+from caph.balancer import creation, lending, plan
 from caph.balancer.apply import apply
 from caph.balancer.plan import Desired, Target
 from caph.cloud import listeners as api_listeners
@@ -20,7 +19,6 @@ from caph.hetzner.resources import LoadBalancer, Network
 from caph.kube import conditions
 
 SWITCHED = "ListenerSwitched"
-_CREATION = 120
 
 
 async def find(scope: Scope) -> LoadBalancer | None:
@@ -50,16 +48,8 @@ async def ensure(scope: Scope, spec: LoadBalancerSpec, network: Network | None) 
         balancer = await (_borrow(scope, spec.name) if spec.name else _create(scope, spec, network))
     elif spec.name and spec.name != balancer.name:
         balancer = await scope.project.update(balancer, name=spec.name)
-    # Hetzner's reply to a create shows neither addresses nor network, and we would attach it twice.
-    awaited = scope.project.load_balancers.is_awaited(balancer.id) and not _is_whole(scope, balancer)
-    if awaited and (left := _CREATION - clock.since(balancer.created)) > 0:
-        raise Waiting("WaitingForAddress", f"Hetzner is setting up {balancer}.", left, passing=True)
+    creation.check_set_up(scope.project, balancer)
     return balancer
-
-
-def _is_whole(scope: Scope, balancer: LoadBalancer) -> bool:
-    spec = scope.cluster.spec.network
-    return bool(balancer.private_net if spec and not spec.existing else balancer.ipv4)
 
 
 def address(scope: Scope, spec: LoadBalancerSpec, network: Network | None) -> str:
@@ -140,14 +130,12 @@ async def _create(scope: Scope, spec: LoadBalancerSpec, network: Network | None)
         )
     listeners, _ = api_listeners.plan(spec, known(scope).port or spec.port, None, [])
     desired = _desired(scope, spec, network, listeners)
-    body = {
+    identity = {
         "name": f"{scope.cluster.name}-kube-apiserver-{scope.suffix}",
         "location": spec.region,
         "labels": scope.owner.infrastructure_labels,
     }
-    balancer = await scope.project.create(LoadBalancer, body | plan.creation(desired))
-    scope.project.load_balancers.poll_until(balancer.id, lambda lb: _is_whole(scope, lb), "creation")
-    return balancer
+    return await creation.create(scope.project, desired, identity)
 
 
 async def _borrow(scope: Scope, name: str) -> LoadBalancer:

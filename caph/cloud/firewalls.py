@@ -6,7 +6,7 @@ its machines. A machine only attaches them.
 
 import hashlib
 from collections.abc import Iterable
-from ipaddress import ip_address
+from ipaddress import ip_network
 
 from caph.api.base import Key
 from caph.api.cluster import HetznerCluster
@@ -48,7 +48,7 @@ async def ensure(scope: Scope) -> None:
             name = await scope.free_name(Firewall, f"{scope.cluster.name}-{key}")
             body = {"name": name, "rules": planned, "labels": scope.owner.labels | {_LABEL: key}}
             present[key] = await scope.project.create(Firewall, body)
-        elif not firewall_rules.same(present[key].rules, planned):
+        elif not firewall_rules.same(present[key].rules, planned) and _hosts_are_known(scope):
             async with scope.project.edit(present[key]) as edit:
                 await edit.act("set_rules", {"rules": planned})
     for key in present.keys() - wanted.keys():
@@ -115,12 +115,18 @@ async def _remove(scope: Scope, wall: Firewall) -> bool:
     if current is None:
         return True
     ours = {server.id for server in await scope.owned(Server)}
-    applied = [(use.get("server") or {}).get("id", 0) for use in current.applied_to]
-    if leaving := [id for id in applied if id in ours]:
+    if leaving := [id for id in _applied_servers(current) if id in ours]:
         await _change(scope, wall, "remove_from_resources", "remove_from", leaving)
-    # The reading may still name servers that have just gone. 0 stands for a label selector.
-    others = [id for id in applied if id not in ours and (id == 0 or scope.project.servers.store.get(id))]
-    return not others and await scope.project.delete(wall)
+    return not await is_used_by_others(scope, current) and await scope.project.delete(wall)
+
+
+async def is_used_by_others(scope: Scope, wall: Firewall) -> bool:
+    has_selector = any(use["type"] != "server" for use in wall.applied_to)
+    return has_selector or bool(await scope.foreign_servers(_applied_servers(wall)))
+
+
+def _applied_servers(wall: Firewall) -> list[int]:
+    return [use["server"]["id"] for use in wall.applied_to if use["type"] == "server"]
 
 
 def specs_for(cluster: HetznerCluster, machine: HCloudMachineSpec) -> list[FirewallSpec]:
@@ -166,16 +172,26 @@ async def _by_key(scope: Scope) -> dict[str, Firewall]:
     return {wall.labels[_LABEL]: wall for wall in await scope.owned(Firewall) if _LABEL in wall.labels}
 
 
+def _hosts(scope: Scope) -> list[InfraMachine]:
+    return [m for m in scope.manager.machines_of(scope.cluster) if not isinstance(m, HCloudMachine)]
+
+
+def _hosts_are_known(scope: Scope) -> bool:
+    """After a move a running host has no status for a moment, and must not be shut out for that."""
+    return all(host.status.condition(conditions.READY) or not host.spec.provider_id for host in _hosts(scope))
+
+
 async def _peers(scope: Scope) -> dict[str, list[str]]:
     """Public addresses only, since that is all that a firewall sees."""
-    servers = await scope.owned(Server)
-    hosts = [m for m in scope.manager.machines_of(scope.cluster) if not isinstance(m, HCloudMachine)]
+    servers, hosts = await scope.owned(Server), _hosts(scope)
     ipv6 = lists_ipv6(scope.cluster, any(server.ipv6 and not server.ipv4 for server in servers))
 
     def addresses(servers: list[Server], hosts: list[InfraMachine]) -> list[str]:
         found = [ip for server in servers for ip in (server.ipv4, server.ipv6) if ip]
         found += [ip for host in hosts for ip in host.public_addresses]
-        return [ip for ip in found if ipv6 or ip_address(ip).version == 4]
+        # A machine may send from any address of its /64.
+        ranges = [ip_network(f"{ip}/64" if ":" in ip else ip, strict=False) for ip in found]
+        return [str(each) for each in ranges if ipv6 or each.version == 4]
 
     ids = {server.id for server in servers}
     balancers = [

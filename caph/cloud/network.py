@@ -1,21 +1,15 @@
-"""The cluster's private network: its own, or its part of one that it borrows.
+"""The cluster's private network: its own, or its part of one that it borrows."""
 
-Subnets and routes have no labels, so what we add to a borrowed network is noted in that network's.
-"""
-
-import contextlib
 from ipaddress import IPv4Address, IPv4Network, ip_address
 
 from caph.api.cluster_status import NetworkStatus
 from caph.api.network import ExistingNetwork, NetworkSpec, VSwitchSpec
+from caph.cloud import network_notes as notes
 from caph.cloud.scope import Scope
 from caph.errors import Waiting
 from caph.hetzner import ownership
 from caph.hetzner.resources import LoadBalancer, Network, Route, Server, Subnet
 
-_SUBNET_LABEL = "caph-subnet-"
-_NAT_LABEL = "caph-nat-"
-_VSWITCH_LABEL = "caph-vswitch-"
 DEFAULT_ROUTE = "0.0.0.0/0"
 
 
@@ -47,6 +41,8 @@ async def ensure(scope: Scope) -> None:
     spec, vswitch = scope.cluster.spec.network, scope.cluster.spec.v_switch
     assert spec
     network = await find(scope) or await (borrow(scope, spec) if spec.existing else _create(scope, spec))
+    if spec.existing:
+        network = await _drop_stale_notes(scope, network, spec)
     await _add_subnet(scope, network, _cloud_subnet(spec))
     if spec.nat_gateway:
         await _add_default_route(scope, network, spec.nat_gateway)
@@ -54,7 +50,9 @@ async def ensure(scope: Scope) -> None:
     status = NetworkStatus(id=network.id, ip_range=network.ip_range, attached_servers=attached or None)
     scope.cluster.status.network_status = status
     if vswitch:
-        await _add_vswitch(scope, network, vswitch)
+        await check_vswitch_free(scope)
+        network = scope.project.networks.store.get(network.id) or network
+        await _add_subnet(scope, network, _vswitch_subnet(vswitch))
         status.v_switch_id = vswitch.id
 
 
@@ -86,7 +84,7 @@ def _check_subnet(scope: Scope, network: Network, wanted: Subnet) -> None:
     others += [route.destination for route in network.routes if route.destination != DEFAULT_ROUTE]
     taken = [other for other in others if ip_range.overlaps(IPv4Network(other))]
     zones = {subnet.network_zone for subnet in network.subnets} - {wanted.network_zone}
-    holders = {network.labels.get(label, scope.suffix) for label in _claims(wanted)}
+    holders = {network.labels.get(label, scope.suffix) for label in notes.reserving(wanted)}
     if not ip_range.subnet_of(IPv4Network(network.ip_range)):
         problem = f"lies outside {network.ip_range}, the range of {network}"
     elif taken:
@@ -100,26 +98,6 @@ def _check_subnet(scope: Scope, network: Network, wanted: Subnet) -> None:
     raise Waiting("SubnetUnavailable", f"The subnet {wanted.ip_range} {problem}. Choose another.", 300)
 
 
-async def give_back(scope: Scope) -> None:
-    """Takes out of a borrowed network what we put into it."""
-    network = await find(scope, max_age=0) if own_range(scope) else None
-    if network is None:
-        return
-    held = addresses_of(await members(scope, network), network)
-    added = [
-        s.ip_range for s in network.subnets if network.labels.get(_subnet_label(s.ip_range)) == scope.suffix
-    ]
-    async with scope.project.edit(network) as edit:
-        for route in network.routes:
-            if _is_our_route(scope, network, route, held):
-                await edit.act("delete_route", route.model_dump())
-        for ip_range in added:
-            # Somebody else's server, or a load balancer that was kept, needs the subnet to stay.
-            if not any(address in IPv4Network(ip_range) for address in held):
-                await edit.act("delete_subnet", {"ip_range": ip_range})
-    await scope.project.relabel(network, lambda labels: _without_notes(labels, scope.suffix))
-
-
 async def members(scope: Scope, network: Network) -> list[Server | LoadBalancer]:
     everyone: list[Server | LoadBalancer] = [
         *await scope.project.servers.all(),
@@ -131,35 +109,10 @@ async def members(scope: Scope, network: Network) -> list[Server | LoadBalancer]
 def addresses_of(members: list[Server | LoadBalancer], network: Network) -> set[IPv4Address]:
     """Their own in the network, and those of the hosts that they send traffic to."""
     nets = [net for member in members for net in member.private_net if net.network == network.id]
-    targets = [
-        t.ip.ip for member in members if isinstance(member, LoadBalancer) for t in member.targets if t.ip
-    ]
+    balancers = [member for member in members if isinstance(member, LoadBalancer)]
+    targets = [target.ip.ip for balancer in balancers for target in balancer.targets if target.ip]
     found = map(ip_address, [*targets, *(ip for net in nets for ip in (net.ip, *net.alias_ips))])
     return {address for address in found if isinstance(address, IPv4Address)}
-
-
-def _is_our_route(scope: Scope, network: Network, route: Route, held: set[IPv4Address]) -> bool:
-    """The default route, if we are its last user, or one through an address that a server of ours had."""
-    if route.destination == DEFAULT_ROUTE:
-        spec = scope.cluster.spec.network
-        users = {key for key in network.labels if key.startswith(_NAT_LABEL)}
-        return spec is not None and route.gateway == spec.nat_gateway and users == {_NAT_LABEL + scope.suffix}
-    subnet, gateway = own_range(scope) or "", IPv4Address(route.gateway)
-    if gateway in held or gateway not in IPv4Network(subnet):
-        return False
-    if network.labels.get(_subnet_label(subnet)) == scope.suffix:
-        return True
-    cluster = scope.manager.cluster_of(scope.cluster)
-    for text in cluster.spec.cluster_network.pods.cidr_blocks if cluster else []:
-        with contextlib.suppress(ValueError):  # An IPv6 range has no routes.
-            if IPv4Network(route.destination).subnet_of(IPv4Network(text, strict=False)):
-                return True
-    return False
-
-
-def _without_notes(labels: dict[str, str], suffix: str) -> dict[str, str]:
-    notes = (_SUBNET_LABEL, _NAT_LABEL, _VSWITCH_LABEL)
-    return {key: value for key, value in labels.items() if not (key.startswith(notes) and value == suffix)}
 
 
 async def _find_existing(scope: Scope, existing: ExistingNetwork, max_age: float | None) -> Network | None:
@@ -168,7 +121,7 @@ async def _find_existing(scope: Scope, existing: ExistingNetwork, max_age: float
     if existing.id:
         return networks.store.get(existing.id)
     # By our note first, so that renaming the network takes nothing from a running cluster.
-    noted = (n for n in networks.store.all() if scope.suffix in map(n.labels.get, _subnet_labels(n)))
+    noted = (n for n in networks.store.all() if notes.of_cluster(n.labels, scope.suffix))
     return next(noted, None) or await networks.named(existing.name or "")
 
 
@@ -186,12 +139,18 @@ def _cloud_subnet(spec: NetworkSpec) -> Subnet:
     return Subnet(type="cloud", ip_range=spec.subnet_cidr_block, network_zone=spec.network_zone)
 
 
-async def _add_vswitch(scope: Scope, network: Network, spec: VSwitchSpec) -> None:
-    await check_vswitch_free(scope)
-    subnet = Subnet(
+def _vswitch_subnet(spec: VSwitchSpec) -> Subnet:
+    return Subnet(
         type="vswitch", ip_range=spec.subnet_cidr_block, network_zone="eu-central", vswitch_id=spec.id
     )
-    await _add_subnet(scope, scope.project.networks.store.get(network.id) or network, subnet)
+
+
+async def _drop_stale_notes(scope: Scope, network: Network, spec: NetworkSpec) -> Network:
+    """A vSwitch that was refused and then corrected must not leave us a claim to its range."""
+    vswitch = scope.cluster.spec.v_switch
+    subnets = [*network.subnets, _cloud_subnet(spec), *([_vswitch_subnet(vswitch)] if vswitch else [])]
+    valid = {notes.nat(scope.suffix), *(note for subnet in subnets for note in notes.reserving(subnet))}
+    return await scope.project.relabel(network, lambda labels: notes.without(labels, scope.suffix, but=valid))
 
 
 async def _add_subnet(scope: Scope, network: Network, subnet: Subnet) -> None:
@@ -199,18 +158,12 @@ async def _add_subnet(scope: Scope, network: Network, subnet: Subnet) -> None:
     _check_subnet(scope, network, subnet)
     present = _has_subnet(network, subnet.ip_range)
     if own_range(scope):
-        notes = [label for label in _claims(subnet) if not (present and label.startswith(_SUBNET_LABEL))]
-        network = await scope.project.relabel(network, lambda old: dict.fromkeys(notes, scope.suffix) | old)
+        new = set(notes.reserving(subnet)) - ({notes.added(subnet.ip_range)} if present else set())
+        network = await scope.project.relabel(network, lambda old: dict.fromkeys(new, scope.suffix) | old)
         _check_subnet(scope, network, subnet)  # Another cluster may have been quicker.
     if not present:
         async with scope.project.edit(network) as edit:
             await edit.act("add_subnet", subnet.model_dump(exclude_none=True))
-
-
-def _claims(subnet: Subnet) -> list[str]:
-    """The labels that reserve it. Hetzner does not know hosts' addresses, so two clusters would clash."""
-    vswitch = [f"{_VSWITCH_LABEL}{subnet.vswitch_id}"] if subnet.vswitch_id else []
-    return [_subnet_label(subnet.ip_range), *vswitch]
 
 
 def _is_same(subnet: Subnet, other: Subnet) -> bool:
@@ -224,8 +177,8 @@ async def _add_default_route(scope: Scope, network: Network, gateway: str) -> No
     if present and present.gateway != gateway:
         message = f"The default route of {network} goes through {present.gateway}, not natGateway {gateway}."
         raise Waiting("DefaultRouteDiffers", f"{message} Remove that route.", 300)
-    if own_range(scope) and (not present or any(key.startswith(_NAT_LABEL) for key in network.labels)):
-        await scope.project.add_labels(network, {_NAT_LABEL + scope.suffix: scope.suffix})
+    if own_range(scope) and (not present or notes.nat_users(network)):
+        await scope.project.add_labels(network, {notes.nat(scope.suffix): scope.suffix})
     if not present:
         route = Route(destination=DEFAULT_ROUTE, gateway=gateway)
         async with scope.project.edit(network) as edit:
@@ -235,11 +188,3 @@ async def _add_default_route(scope: Scope, network: Network, gateway: str) -> No
 
 def _has_subnet(network: Network, ip_range: str) -> bool:
     return any(subnet.ip_range == ip_range for subnet in network.subnets)
-
-
-def _subnet_label(ip_range: str) -> str:
-    return _SUBNET_LABEL + ip_range.replace("/", "-")
-
-
-def _subnet_labels(network: Network) -> list[str]:
-    return [key for key in network.labels if key.startswith(_SUBNET_LABEL)]

@@ -40,6 +40,11 @@ class Scope:
         await listing.load(max_age)
         return sorted(listing.store.select(ownership.of, self.owner), key=lambda resource: resource.id)
 
+    async def foreign_servers(self, ids: list[int]) -> list[int]:
+        """Those that exist and are not this cluster's. Hetzner may still list members that have just gone."""
+        servers = [await self.project.servers.confirmed(id) for id in ids]
+        return [server.id for server in servers if server and not self.owner.owns(server)]
+
     async def free_name(self, kind: type[R], name: str) -> str:
         """Go CAPH's name for a resource, with our suffix if somebody else has it."""
         return f"{name}-{self.suffix}" if await self.project.listing(kind).named(name) else name

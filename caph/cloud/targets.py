@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address
 
 import aiohttp
 
@@ -138,11 +138,9 @@ async def _targets(
         return (Target(server_id=server.id, private=private),)
     if not infra.spec.provider_id:
         return ()
-    if vswitch := scope.cluster.spec.v_switch:
-        # A host from before the vSwitch has no such address, and Go CAPH reported public ones as internal.
-        subnet = ip_network(vswitch.subnet_cidr_block)
-        if private_ip := next((ip for ip in infra.private_addresses if ip_address(ip) in subnet), None):
-            return (Target(ip=private_ip),)
+    vswitch = scope.cluster.spec.v_switch
+    if vswitch and (private_ip := infra.address_in(vswitch.subnet_cidr_block)):
+        return (Target(ip=private_ip),)
     versions = {"ipv4": (4,), "ipv6": (6,)}.get(spec.target_address_family or "", (4, 6))
     return tuple(Target(ip=ip) for ip in infra.public_addresses if ip_address(ip).version in versions)
 

@@ -4,7 +4,7 @@ import asyncio
 
 from caph import clock, wake
 from caph.balancer import lending
-from caph.cloud import network
+from caph.cloud import firewalls, network_teardown
 from caph.cloud.scope import Scope
 from caph.errors import Waiting
 from caph.hetzner import ownership
@@ -39,11 +39,11 @@ async def tear_down(scope: Scope, began: float) -> None:
         if left := [str(resource) for resource, done in zip(resources, gone, strict=True) if not done]:
             raise Waiting("Deleting", f"Hetzner is deleting {', '.join(left)}.")
 
-    await network.give_back(scope)
+    await network_teardown.give_back(scope)
 
 
 async def _remove(scope: Scope, resource: CloudResource) -> bool:
-    if why := _reason_to_keep(scope, resource):
+    if why := await _reason_to_keep(scope, resource):
         if isinstance(resource, LoadBalancer) and not ownership.is_infrastructure(resource):
             resource = await lending.vacate(scope.project, resource)
         await scope.project.update(resource, labels=scope.owner.without_labels(resource))
@@ -52,7 +52,7 @@ async def _remove(scope: Scope, resource: CloudResource) -> bool:
     return await scope.project.delete(resource)
 
 
-def _reason_to_keep(scope: Scope, resource: CloudResource) -> str | None:
+async def _reason_to_keep(scope: Scope, resource: CloudResource) -> str | None:
     spec = scope.cluster.spec.load_balancer
     if ownership.KEEP in resource.labels or (
         isinstance(resource, LoadBalancer) and spec and spec.name == resource.name
@@ -61,15 +61,14 @@ def _reason_to_keep(scope: Scope, resource: CloudResource) -> str | None:
     if resource.protection.delete:
         return "it is protected"
     # Deleting a network would silently detach whatever is still in it.
-    if isinstance(resource, Network) and resource.servers:
-        return f"servers that are not this cluster's are attached to it: {resource.servers}"
+    members = resource.servers if isinstance(resource, Network | PlacementGroup) else []
+    if others := await scope.foreign_servers(members):
+        return f"servers that are not this cluster's are in it: {others}"
     if isinstance(resource, Network) and (others := _foreign_balancers(scope, resource)):
         return f"load balancers that are not this cluster's use it: {others}"
-    if isinstance(resource, PlacementGroup) and resource.servers:
-        return f"servers that are not this cluster's are in it: {resource.servers}"
     if isinstance(resource, Certificate) and resource.used_by:
         return "a load balancer that stays uses it"
-    if isinstance(resource, Firewall) and resource.applied_to:
+    if isinstance(resource, Firewall) and await firewalls.is_used_by_others(scope, resource):
         return "it is applied to a label selector or to servers that are not this cluster's"
     return None
 

@@ -89,7 +89,6 @@ async def test_the_target_of_a_server_that_is_gone_is_removed(world):
     await eventually(lambda: balancer.targets == [])
 
 
-@pytest.mark.world(speed=20)
 async def test_the_address_of_a_host_that_went_during_an_outage_is_removed_and_the_users_stays(world):
     cluster = await world.cluster(spec=ROBOT_CLUSTER)
     await add_host(world)
@@ -99,10 +98,8 @@ async def test_the_address_of_a_host_that_went_during_an_outage_is_removed_and_t
     balancer.targets.append(users := Target("ip", world.account.add_host().ip))
 
     outage = world.project.faults.fail("POST */remove_target", "maintenance", count=None)
-    await machine.delete(wait=False)
-    await machine.condition("Ready", False, "LeavingLoadBalancer")
-    await outage.struck.wait()
-    await machine.patch({"metadata": {"finalizers": None}})  # As at the end of its hour of patience.
+    await machine.delete()
+    assert len(balancer.targets) == 3
     await world.controller.restart()
     outage.clear()
     await eventually(lambda: balancer.targets == [users])

@@ -5,8 +5,8 @@ import pytest
 from caph.sandbox.cloud.resources import Target
 from caph.sandbox.robot import root_archive
 from tests.controllers.metal.support import IMAGE_COMMAND
-from tests.harness import eventually
-from tests.harness.hosts import ROBOT_CLUSTER
+from tests.harness import consistently, eventually
+from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
 from tests.harness.services import add_node, add_service
 
 pytestmark = pytest.mark.world(speed=20)
@@ -134,3 +134,28 @@ async def test_ssh_is_open_to_a_server_only_while_its_image_is_written(world, tm
     await machine.provisioned()
     assert seen == [({"demo-cluster", "demo-rescue"}, {"demo-cluster"}, {"0.0.0.0/0", "::/0"})] * 2
     await eventually(lambda: names(world, machine) == {"demo-cluster"} and not sources(world, "22"))
+
+
+async def test_a_firewall_that_still_lists_a_deleted_server_is_not_left_behind(world):
+    cluster = await world.cluster(spec={"firewall": {"rules": [WEB]}})
+    machine = await cluster.machine()
+    (wall,), stale = world.project.firewalls.values(), Target("server", machine.server.id)
+    await machine.delete()
+    wall.applied_to.append(stale)
+    await cluster.delete(wait=False)
+    await eventually(lambda: world.project.requests.matching("DELETE /firewalls/*"))
+    wall.applied_to.clear()
+    await eventually(lambda: world.project.leftovers() == [])
+
+
+@pytest.mark.world(speed=10)
+async def test_a_host_is_let_in_from_its_whole_ipv6_range_also_while_its_status_is_lost(world):
+    spec = {"firewall": {"rules": [KUBELET]}, "cloudControllerManager": {"addressFamily": "dualstack"}}
+    cluster = await world.cluster(spec=ROBOT_CLUSTER | spec)
+    host, machine = (await add_host(world)).server, await add_machine(cluster)
+    await eventually(lambda: sources(world, "10250") == {host.ip, f"{host.ipv6_net}/64"})
+
+    await machine.annotate({"cluster.x-k8s.io/paused": ""})
+    await machine.condition("Paused", True)
+    await machine.patch_status(None)
+    await consistently(lambda: host.ip in sources(world, "10250"))

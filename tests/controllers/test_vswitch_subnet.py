@@ -69,6 +69,15 @@ async def test_a_borrowed_network_is_left_as_it_was_and_one_cluster_has_its_vswi
     assert (company.subnets, company.labels) == (before, {"team": "ops"})
 
 
+async def test_a_refused_vswitch_leaves_no_claim_to_its_range(world, company, vswitch):
+    cluster = await world.cluster(spec=borrowing("172.20.1.0/24"))
+    labels = dict(company.labels)
+    await cluster.patch_spec(naming(vswitch + 1000, "172.20.8.0/24"))
+    await cluster.condition("NetworkReady", False, says="vSwitch not found")
+    await cluster.patch_spec({"vSwitch": None})
+    await eventually(lambda: company.labels == labels)
+
+
 async def test_a_vswitch_of_another_network_is_explained(world, vswitch):
     await world.cluster("first", naming(vswitch))
     second = await world.cluster("second", naming(vswitch), wait=False)
