@@ -1,25 +1,20 @@
-"""One project's resources of one kind: a cache that serves every reader, and its poller."""
+"""One project's resources of one kind: a cache that serves every reader."""
 
 import asyncio
-import logging
 import math
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection
-from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from caph import clock, wake
 from caph.api.base import Json
 from caph.hetzner.errors import CloudError
+from caph.hetzner.poller import Poller
 from caph.hetzner.resources import CloudResource
 from caph.hetzner.transport import Transport
 
-log = logging.getLogger(__name__)
 R = TypeVar("R", bound=CloudResource)
 
 _PAGE = 50
-_POLL = 2.0
-_LONGEST_WAIT = 1800.0
 _DELETION = 60.0
 _ABSENCE_IS_FRESH = 10.0
 
@@ -39,13 +34,6 @@ def _name(resource: CloudResource) -> str:
     return resource.name
 
 
-@dataclass
-class _Wait(Generic[R]):
-    done: Callable[[R], bool]
-    purpose: str
-    since: float = field(default_factory=clock.now)
-
-
 class Listing(Generic[R]):
     """Reading from it wakes the current job when what it read changes, and at the next audit."""
 
@@ -61,10 +49,7 @@ class Listing(Generic[R]):
         self._absent: set[int] = set()
         self._deleted: dict[int, float] = {}
         self._asked: set[int] = set()
-        self._waits: dict[int, _Wait[R]] = {}
-        self._durations: dict[str, deque[float]] = {}
-        self._new_wait = asyncio.Event()
-        self._poller: asyncio.Task[None] | None = None
+        self._poller = Poller(self.store, api.budget, self._poll, self._cost)
 
     async def load(self, max_age: float | None = None) -> None:
         """Makes sure of a full listing, no older than `max_age` if given. Callers share one."""
@@ -102,6 +87,11 @@ class Listing(Generic[R]):
                     await self._read(asked)
         return self.store.get(id)
 
+    async def read_newest(self) -> None:
+        """Lists only as far as the newest resource that we know: one page, however large the project."""
+        async with self._reading:
+            await self._walk(max(self.store.known_keys(), default=0))
+
     async def confirmed(self, id: int) -> R | None:
         """From the cache, but None only if Hetzner confirms that it is gone."""
         return await self.get(id) or await self.fresh(id, _ABSENCE_IS_FRESH)
@@ -116,18 +106,11 @@ class Listing(Generic[R]):
 
     def poll_until(self, id: int, done: Callable[[R], bool], purpose: str) -> None:
         """Has the poller read the resource until `done` holds or it is gone. Its readers are woken."""
-        wake.after(_LONGEST_WAIT)
-        if id not in self._waits or self._waits[id].purpose != purpose:
-            self._waits[id] = _Wait(done, purpose)
-            self._new_wait.set()
-        if self._poller is None or self._poller.done():
-            with wake.untracked():
-                self._poller = asyncio.create_task(self._poll())
+        self._poller.add(id, done, purpose)
 
     def is_awaited(self, id: int) -> bool:
         """Whether what `poll_until` waits for has yet to happen."""
-        wait, resource = self._waits.get(id), self.store.get(id)
-        return wait is not None and resource is not None and not wait.done(resource)
+        return self._poller.is_waiting(id)
 
     def record(self, reply: Json, as_of: float | None = None) -> R:
         """Takes in a resource from any reply, unless a later reading is there already."""
@@ -165,13 +148,18 @@ class Listing(Generic[R]):
         known = id in self._absent or self.store.peek(id) is not None
         return known and self._seen.get(id, -math.inf) > max(oldest, self._doubted)
 
-    def _pages_for(self, ids: Collection[int]) -> int:
+    def _cost(self, ids: Collection[int]) -> int:
+        """The requests that it takes to read these: one each, or else the pages down to the oldest."""
         lowest = min(ids)
-        return sum(id >= lowest for id in self.store.known_keys()) // _PAGE + 1
+        return min(len(ids), sum(id >= lowest for id in self.store.known_keys()) // _PAGE + 1)
+
+    async def _poll(self, ids: set[int]) -> None:
+        async with self._reading:
+            await self._read(ids)
 
     async def _read(self, ids: set[int]) -> None:
         started = clock.now()
-        if len(ids) > self._pages_for(ids):
+        if len(ids) > self._cost(ids):
             await self._walk(min(ids))
         for id in sorted(ids):
             if not self._knows(id, math.nextafter(started, 0)):
@@ -219,38 +207,3 @@ class Listing(Generic[R]):
                 del self._seen[id]
                 self._absent.discard(id)
                 self.store.drop(id)
-
-    async def _poll(self) -> None:
-        last = -math.inf
-        while self._end_finished_waits():
-            self._new_wait.clear()
-            if (early := self._next_poll(last) - clock.now()) > 0:
-                await clock.wait(self._new_wait, early)
-                continue
-            last = clock.now()
-            try:
-                async with self._reading:
-                    await self._read(set(self._waits))
-            except CloudError as error:
-                log.info(error.message)
-                await clock.sleep(error.retry_after or _POLL)
-
-    def _next_poll(self, last: float) -> float:
-        """Not before such waits usually end, and less often the longer they last or the more they cost."""
-        cost = min(len(self._waits), self._pages_for(self._waits))
-        shortest = max(_POLL, cost * 0.4) * (10 if self._api.budget.low else 1)
-
-        def due(wait: _Wait[R]) -> float:
-            usual = min(self._durations.get(wait.purpose, [0]))
-            pause = max(shortest, min((last - wait.since) / 10, 60))
-            return max(wait.since + min(max(usual * 0.7, 0.5), 20), last + pause)
-
-        return min(map(due, self._waits.values()))
-
-    def _end_finished_waits(self) -> bool:
-        for id, wait in list(self._waits.items()):
-            resource, waited = self.store.peek(id), clock.now() - wait.since
-            if resource is None or wait.done(resource) or waited > _LONGEST_WAIT:
-                self._durations.setdefault(wait.purpose, deque(maxlen=20)).append(waited)
-                del self._waits[id]
-        return bool(self._waits)
