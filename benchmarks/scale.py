@@ -14,6 +14,8 @@ from tests.harness import World, dig, eventually
 # Clusters, and machines in all of them.
 SIZES = [(1, 10), (1, 50), (1, 500), (1, 1000), (100, 1000)]
 NO_NETWORK = {"hcloudNetwork": {"enabled": False}}
+# Spelt out, since another provider may leave this default to a webhook.
+PUBLIC = {"publicNetwork": {"enableIPv4": True, "enableIPv6": True}}
 MOST_MACHINES = 10_000
 # Seconds after which the machines that are still missing are counted instead.
 PATIENCE = 600
@@ -94,6 +96,10 @@ async def provision(world, homes, result: Run) -> list:
     """From before the first Machine is written until the last is provisioned, or patience ends."""
     seen = set()
 
+    def write(n):
+        home = homes[n % len(homes)]
+        return home.machine(f"m{n}", PUBLIC, owner_spec={"failureDomain": "fsn1"}, wait=False)
+
     async def count():
         while len(seen) < result.machines:
             async with aclosing(world.kube.watch("HCloudMachine")) as events:
@@ -105,7 +111,7 @@ async def provision(world, homes, result: Run) -> list:
 
     world.project.requests.clear()
     began, counting = time.monotonic(), asyncio.create_task(count())
-    made = await each(range(result.machines), lambda n: homes[n % len(homes)].machine(f"m{n}", wait=False))
+    made = await each(range(result.machines), write)
     with suppress(TimeoutError):
         await asyncio.wait_for(counting, PATIENCE - (time.monotonic() - began))
     result.provisioned, result.seconds = len(seen), time.monotonic() - began

@@ -50,8 +50,9 @@ class Tenants:
             query["labelSelector"] = f"{LABEL}={tenant}"
         if request.method != "GET":
             self.writes += 1
+        body = await request.read() or None
         async with self._upstream.request(
-            request.method, f"/{path}", params=query, data=await request.read(), headers=request.headers
+            request.method, f"/{path}", params=query, data=body, headers=request.headers
         ) as reply:
             kept = {name: value for name, value in reply.headers.items() if name.startswith("Content-")}
             response = web.StreamResponse(status=reply.status, headers=kept)
