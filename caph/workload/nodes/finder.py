@@ -9,7 +9,6 @@ from caph import clock
 from caph.api.machine import InfraMachine, cloud_id
 from caph.api.metal import server_number
 from caph.errors import Waiting
-from caph.hetzner.listing import Listing, pages
 from caph.hetzner.resources import Server
 from caph.hetzner.robot import Robot, RobotServer
 from caph.kube.jobs import slot_age
@@ -125,7 +124,7 @@ class Finder:
         if PROVIDED_BY in node.metadata.labels:
             self._cloud_looks.take()
             return await servers.fresh(id, _RECENT)
-        await self._cloud_looks.look_after(since, lambda: self._list_newest(servers))
+        await self._cloud_looks.look_after(since, servers.read_newest)
         return servers.store.get(id)
 
     async def _robot_server(self, node: Node, number: int, since: float) -> RobotServer | None:
@@ -152,7 +151,7 @@ class Finder:
         for cached in servers.store.select(_name, name):
             await servers.fresh(cached.id, clock.now() - since + _RECENT)
         if not servers.store.select(_name, name):
-            await self._cloud_looks.look_after(since, lambda: self._list_newest(servers))
+            await self._cloud_looks.look_after(since, servers.read_newest)
         if robot and not servers.store.select(_name, name):  # Robot's trouble delays no cloud Node.
             await self._list_robot(robot, since)
         if not self._named(name):
@@ -185,13 +184,6 @@ class Finder:
 
     async def _list_robot(self, robot: Robot, since: float) -> None:
         await self._robot_looks.look_after(since, lambda: robot.servers(clock.now() - since))
-
-    async def _list_newest(self, servers: Listing[Server]) -> None:
-        """Reads only as far as the newest server that we know: one page, however large the project."""
-        newest, started = max(servers.store.known_keys(), default=0), clock.now()
-        async for page in pages(self._context.setup.project.api, "servers", {"sort": "id:desc"}):
-            if min([servers.record(item, started).id for item in page["servers"]], default=0) <= newest:
-                return
 
 
 def stronger_claim(node: Node, claimants: list[Node]) -> Node | None:

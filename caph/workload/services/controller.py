@@ -122,7 +122,9 @@ class ServiceController:
         found = await claim.renew(scope) or await claim.unclaimed(scope, partial(self._services.has, _uid))
         scope = scope.on(found)
         order = await balancers.prepare(scope, found)
-        await self._services.set_finalizers(service, add=[FINALIZER])
+        if FINALIZER not in service.metadata.finalizers:
+            await self._services.set_finalizers(service, add=[FINALIZER])
+            return  # That write wakes us, and the order is then made from the Nodes as they are by now.
         balancer = await balancers.sync(scope, found or await balancers.create(scope, order), order)
         await self._publish(scope, balancer)
         await claim.rename(scope, balancer)
