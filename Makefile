@@ -4,9 +4,10 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 # It mostly waits for Cluster API, so it starts first and runs beside the others.
 DEMO_TEST := tests/clusters/test_demo.py
+DISRUPTIONS := tests/chaos/test_disruptions.py
 QUICK_TESTS := $(filter-out tests/clusters/ tests/hosts/ tests/harness/ %/__pycache__/,$(wildcard tests/*/))
 
-.PHONY: help demo sandbox lint test test-clusters test-hosts chaos bench generate release lock
+.PHONY: help demo sandbox lint test test-clusters test-hosts test-disruptions chaos bench generate release lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -30,13 +31,16 @@ lint: $(INSTALLED) ## Check style, types and import layers
 	$(BIN)/lint-imports
 
 test: $(INSTALLED) ## Test plans, controllers and one whole cluster
-	$(BIN)/pytest --numprocesses=4 $(DEMO_TEST) $(QUICK_TESTS)
+	$(BIN)/pytest --numprocesses=4 $(DEMO_TEST) $(QUICK_TESTS) --ignore=$(DISRUPTIONS)
 
 test-clusters: $(INSTALLED) ## Test whole clusters under the real Cluster API
 	$(BIN)/pytest tests/clusters --ignore=$(DEMO_TEST)
 
 test-hosts: $(INSTALLED) ## Test the host scripts in a QEMU guest
 	$(BIN)/pytest tests/hosts
+
+test-disruptions: $(INSTALLED) ## Test hour-long outages, leader failover and API server restarts
+	$(BIN)/pytest --numprocesses=4 --maxschedchunk=1 $(DISRUPTIONS)
 
 chaos: $(INSTALLED) ## Fail each Hetzner request and SSH step in each way; ONLY picks runs
 	$(BIN)/python -m tests.chaos '$(ONLY)'

@@ -1,13 +1,12 @@
 """The life of a mixed cluster, from its first object to its last deletion."""
 
 import asyncio
-from functools import partial
 
 from caph.sandbox.robot import Disk
 from tests.chaos.neighbours import Neighbours
 from tests.chaos.witness import BOOTSTRAP_SECRET, OUR_KINDS, Witness
 from tests.harness import eventually
-from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
+from tests.harness.hosts import METAL_SPEC, ROBOT_CLUSTER, add_host
 from tests.harness.services import add_service
 
 # A step's ten minutes of patience are then 30 s, which a busy machine does not use up.
@@ -16,6 +15,11 @@ USER_DATA = f"#cloud-config\n# {BOOTSTRAP_SECRET}\n"
 CLUSTER = ROBOT_CLUSTER | {
     "hcloudPlacementGroups": [{"name": "spread"}],
     "firewall": {"rules": [{"port": "10250", "peers": ["nodes", "loadBalancers"]}]},
+}
+MACHINES = {
+    "control-plane": {"control_plane": True},
+    "worker": {"spec": {"placementGroupName": "spread"}},
+    "metal": {"kind": "HetznerBareMetalMachine", "spec": METAL_SPEC},
 }
 
 
@@ -41,26 +45,39 @@ class Life:
     async def live(self):
         """Build and delete the cluster, and return the violations."""
         try:
-            await self.build()
+            await self.begin()
+            await self.grow()
             await self.delete()
         except AssertionError as failure:
             return [*self.witness.violations(), f"{self.phase}: {failure}"]
         return self.witness.violations()
 
-    async def build(self):
+    async def begin(self):
+        """The cluster and its control plane."""
         hints = {"rootDeviceHints": {"wwn": self.host.disks[1].wwn}}
         self.host_object = await add_host(self.world, "host", hints, server=self.host)
-        self.cluster = await self.world.cluster(spec=CLUSTER)
+        vswitch = {"id": self.neighbours.vswitch.id, "subnetCidrBlock": "10.0.1.0/24"}
+        self.cluster = await self.world.cluster(spec=CLUSTER | {"vSwitch": vswitch})
         (self.network,) = self._ours(self.world.project.networks)
         (self.api_balancer,) = self._ours(self.world.project.load_balancers)
         self.workload = await self.cluster.connect(initialized=False)
         self.witness.watch(self.workload.kube.within(""), "Node", "Service", "Event")
-        await self._add("control-plane", self.cluster.machine, control_plane=True)
+        await self._join("control-plane")
         await self.cluster.initialize()
-        await self._add("worker", self.cluster.machine, spec={"placementGroupName": "spread"})
-        self.service = await add_service(self.world, self.workload)
+
+    async def order(self, name):
+        """That machine, created unless it has been."""
+        if name not in self.machines:
+            options = MACHINES[name] | {"user_data": USER_DATA, "wait": False}
+            self.machines[name] = await self.cluster.machine(name, **options)
+        return self.machines[name]
+
+    async def grow(self):
+        """The Service comes before the host, so that it gets one target at once and another later."""
+        await self._join("worker")
+        self.service = await add_service(self.world, self.workload, given={"use-private-ip": "true"})
         await self.service.served()
-        await self._add("metal", partial(add_machine, self.cluster))
+        await self._join("metal")
         await self.settled()
 
     async def settled(self):
@@ -76,6 +93,7 @@ class Life:
         await self.remove("metal")
         assert not self.host.kubelet_running, "leaked: the released host still runs its kubelet"
         assert not self.host.name.startswith("bm-"), f"leaked: Robot still calls the host {self.host.name}"
+        assert self.host not in self.neighbours.vswitch.members, "leaked: the host is still on the vSwitch"
         await self.host_object.wait_field("spec.consumerRef", None)
         await self.settled()
         await self.service.delete()
@@ -98,8 +116,9 @@ class Life:
         if self.machines:  # Cluster API leaves the last Node, whose API server has just gone.
             await node.delete()
 
-    async def _add(self, name, make, **options):
-        machine = self.machines[name] = await make(name, user_data=USER_DATA, **options)
+    async def _join(self, name):
+        machine = await self.order(name)
+        await machine.provisioned()
         self.nodes[name] = await machine.join(self.host.hostname if name == "metal" else name)
 
     def _ours(self, table):
@@ -115,9 +134,14 @@ class Life:
             _expect(f"firewalls of {name}", project.firewalls_of(server), [firewall])
             _expect(f"{name} being spread", bool(server.placement_group), name == "worker")
         _expect("kubelet of the host", self.host.kubelet_running, bool(hosts))
+        _expect("the host being on the vSwitch", self.host in self.neighbours.vswitch.members, bool(hosts))
+        _expect("subnets", sorted(subnet.type for subnet in self.network.subnets), ["cloud", "vswitch"])
 
         self._check_balancer(self.api_balancer, {6443: 6443}, {servers["control-plane"].id})
-        targets = {server.id for server in servers.values()} | {host.ip for host in hosts}
+        addresses = await self.machines["metal"].field("status.addresses") if hosts else []
+        private = {entry["address"] for entry in addresses if entry["type"] == "InternalIP"}
+        _expect("number of the host's private addresses", len(private), len(hosts))
+        targets = {server.id for server in servers.values()} | private
         self._check_balancer(self.service.balancer, self.service.node_ports, targets)
         balancers = [self.api_balancer, self.service.balancer]
         admitted = {source for rule in firewall.rules for source in rule.source_ips if "." in source}

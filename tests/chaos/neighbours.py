@@ -6,7 +6,7 @@ from tests.harness.services import SERVICE_UID
 
 
 class Neighbours:
-    """A cluster of the same name in another namespace, another dedicated host, and a disk of data."""
+    """A cluster of the same name in another namespace, a host on our vSwitch, and a disk of data."""
 
     def __init__(self, world):
         project = self._project = world.project
@@ -35,6 +35,8 @@ class Neighbours:
         # It accepts our key, so only our own care keeps us out.
         system = installed_system(world.hetzner.public_key, "their-host")
         self.host = world.account.add_host("their-host", disks=[Disk().with_system(system)])
+        self.vswitch = world.account.add_vswitch()
+        self.vswitch.members.append(self.host)
         self.disk = Disk().with_group("their-data")
         self._before = self._state()
 
@@ -51,5 +53,6 @@ class Neighbours:
         return {
             **{str(each): repr(each) if self._project.exists(each) else "gone" for each in self.resources},
             "their host": (host.name, list(host.resets), host.activation, host.connections),
+            "their vSwitch": (self.vswitch.cancelled, host in self.vswitch.members),
             "their disk in our host": self.disk.fingerprint(),
         }

@@ -1,5 +1,6 @@
 """Sits before every Hetzner request and SSH command of a life: notes each, and spoils one."""
 
+import asyncio
 from functools import partial
 from typing import NamedTuple
 
@@ -59,13 +60,20 @@ class Saboteur:
         if self.fired or not self._case or step != self._case.step:
             return await serve()
         self.fired, way = True, self._case.way
-        if way in ("kill-after", "lose-reply", "5xx-applied"):
-            await serve()
+        try:
+            if way in ("kill-after", "lose-reply", "5xx-applied"):
+                await serve()
+        finally:
+            # A host that reboots cancels its sessions, and with them this task.
+            if way.startswith("kill"):
+                await asyncio.shield(self._restart())
         if way in _ERRORS.get(api, ()):
             return self._faults[api].error_reply(_ERRORS[api][way])
-        if way.startswith("kill"):
-            await self._life.world.controller.kill()
-            await self._life.world.controller.start(wait=False)
         if way == "hang":
             await trap.cleared.wait()
         raise commands.Disconnect if api == "ssh" else faults.Disconnect
+
+    async def _restart(self):
+        controller = self._life.world.controller
+        await controller.kill()
+        await controller.start(wait=False)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 from collections import Counter
 
 import aiohttp
@@ -15,6 +16,8 @@ REMEDIATE = "cluster.x-k8s.io/remediate-machine"
 BOOTSTRAP_SECRET = "bootstrap-marker"
 # All that one life may ever create. A second of anything counts, even if the first is gone by then.
 NEEDED = {"servers": 2, "load_balancers": 2, "networks": 1, "placement_groups": 1, "firewalls": 1}
+# A replica that has lost its Lease is right to say so.
+_OUR_ERROR = re.compile(r'"ERROR", "logger": "caph\.(?!kube\.lease)')
 
 
 class Witness:
@@ -104,7 +107,7 @@ class Witness:
             name, ready = f"{obj['kind']} {obj['metadata']['name']}", condition(obj, "Ready")
             if ready.get("status") == "True":
                 were_ready.add(name)
-            elif name in were_ready and not _is_unready_on_purpose(obj, ready):
+            elif name in were_ready and not _is_unready_on_purpose(obj):
                 yield f"{name} turned unready: {ready}"
 
     def _spec_changes(self):
@@ -130,10 +133,11 @@ class Witness:
 
     def _errors(self):
         """A failure at Hetzner is expected, and becomes a condition. An exception of ours is not."""
-        return [line[:2000] for line in self._log().splitlines() if '"ERROR", "logger": "caph' in line]
+        return [line for line in self._log().splitlines() if _OUR_ERROR.search(line)]
 
 
-def _is_unready_on_purpose(obj, ready):
-    """It is being deleted, or it is a cluster that repeats why its gate is closed."""
-    gate = [condition(obj, name).get("reason") for name in ("CCMReady", "CNIReady")]
-    return dig(obj, "metadata.deletionTimestamp") or ready["reason"] in gate
+def _is_unready_on_purpose(obj):
+    """It is being deleted, or it is a cluster whose first Nodes are still coming up."""
+    return (
+        dig(obj, "metadata.deletionTimestamp") or condition(obj, "FirstNodesReady").get("status") == "False"
+    )
