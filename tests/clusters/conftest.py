@@ -11,6 +11,8 @@ from tests.harness.program import run_at_speed
 from tests.harness.stage import PRELOAD
 from tests.harness.waiting import watchdogs
 
+pytest.register_assert_rewrite("tests.clusters.running")
+
 
 @pytest.fixture
 async def sandbox(tmp_path, request):

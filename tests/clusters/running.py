@@ -98,14 +98,21 @@ async def restart_and_move(sandbox, verify):
     target = await sandbox.add_management()
     before = changes_at_hetzner(sandbox)
 
+    def unchanged():
+        now = changes_at_hetzner(sandbox)
+        assert now == before, [
+            [it for it in new if it not in old] for new, old in zip(now, before, strict=True)
+        ]
+        return True
+
     await source.controller.restart()
-    await consistently(lambda: changes_at_hetzner(sandbox) == before, 5)
+    await consistently(unchanged, 5)
     await verify(source.kube)
 
     await move(source, target)
     await source.close()
     await verify(target.kube)
-    assert changes_at_hetzner(sandbox) == before
+    unchanged()
     return target
 
 
