@@ -7,6 +7,7 @@ metadata:
     cluster.x-k8s.io/v1beta2: v1beta1
     cluster.x-k8s.io/provider: infrastructure-hetzner
     clusterctl.cluster.x-k8s.io: ''
+    clusterctl.cluster.x-k8s.io/move: ''
 spec:
   group: infrastructure.cluster.x-k8s.io
   scope: Namespaced

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from caph.api.base import READY_COLUMNS, Column, Managed, Model, Resource, Status, TemplateSpec, rule
+from caph.api.names import MOVE
 
 Duration = Annotated[
     str,
@@ -93,7 +94,12 @@ class HetznerBareMetalRemediation(Remediation):
     spec: BareMetalRemediationSpec = Field(default_factory=BareMetalRemediationSpec)
 
 
-class HCloudRemediationTemplate(Resource):
+class RemediationTemplate(Resource):
+    # Cluster API gives a health check's template no owner, so without the label a move leaves it behind.
+    crd_labels = {MOVE: ""}
+
+
+class HCloudRemediationTemplate(RemediationTemplate):
     """What a MachineHealthCheck does about unhealthy cloud servers."""
 
     short_name = "hcrt"
@@ -101,7 +107,7 @@ class HCloudRemediationTemplate(Resource):
     spec: TemplateSpec[RemediationSpec]
 
 
-class HetznerBareMetalRemediationTemplate(Resource):
+class HetznerBareMetalRemediationTemplate(RemediationTemplate):
     """What a MachineHealthCheck does about unhealthy dedicated servers."""
 
     short_name = "hbrt"
