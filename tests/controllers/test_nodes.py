@@ -137,6 +137,18 @@ async def test_a_server_that_is_off_taints_its_node_and_one_that_is_gone_deletes
     await site.has_routes({})
 
 
+async def test_a_scale_down_gives_the_node_no_warning(world):
+    site = await serve(world, "run")
+    machine = await site.cluster.machine()
+    node = await machine.join()
+    await site.has_routes({"10.244.0.0/24": machine.server.private_ips[0]})
+    await machine.delete()
+    await site.has_routes({})
+    assert await node.exists() and not await node.events("ServerNotFound")
+    await node.set_ready("Unknown")
+    await node.gone()
+
+
 async def test_a_ready_node_and_a_renamed_servers_node_are_never_deleted(world):
     site = await serve(world, "ccm")
     ready, renamed = await site.join("ready"), await site.join("renamed")

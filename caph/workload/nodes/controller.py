@@ -177,12 +177,13 @@ class NodeController:
         context.holdups.put(node.name, refusal.message)
         if not isinstance(refusal, ServerGone):
             context.events.warning(node, refusal.reason, refusal.message)
-        elif node.ready:
-            context.events.warning(
-                node, refusal.reason, f"{refusal.message} The Node stays while it is Ready."
-            )
-        elif context.setup.manages_nodes:
-            await self._delete(node)
+        elif not node.ready:
+            if context.setup.manages_nodes:
+                await self._delete(node)
+        elif not (node.server_id and context.setup.project.servers.was_deleted(node.server_id)):
+            # In a scale-down of our own, that would be no news.
+            message = f"{refusal.message} The Node stays while it is Ready."
+            context.events.warning(node, refusal.reason, message)
 
     async def _delete(self, node: Node) -> None:
         context = self._context

@@ -121,6 +121,8 @@ class Finder:
         servers = self._context.setup.project.servers
         if server := await servers.get(id):
             return server
+        if servers.was_deleted(id):
+            return None
         if PROVIDED_BY in node.metadata.labels:
             self._cloud_looks.take()
             return await servers.fresh(id, _RECENT)
