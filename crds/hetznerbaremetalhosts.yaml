@@ -207,11 +207,12 @@ spec:
                       minSizeGB:
                         minimum: 0
                         type: integer
-                        description: Sizes are in units of 10^9 bytes, as sizeGB in the host's status.
+                        description: The smallest size that matches, in 10^9 bytes, as sizeGB in the host's status.
                         format: int64
                       maxSizeGB:
                         minimum: 1
                         type: integer
+                        description: The largest size that matches.
                         format: int64
                       count:
                         default: 1
@@ -242,20 +243,25 @@ spec:
                 properties:
                   apiVersion:
                     type: string
+                    description: The machine's API version.
                   kind:
                     type: string
+                    description: HetznerBareMetalMachine.
                   name:
                     type: string
+                    description: The machine's name. No other machine claims the host while this is set.
                   namespace:
                     type: string
+                    description: The host's own namespace.
                   uid:
                     type: string
-                    description: Takes no part in matching, since a move changes it. Nor do resourceVersion and
-                      fieldPath.
+                    description: Takes no part in matching, since a move changes it.
                   resourceVersion:
                     type: string
+                    description: Takes no part in matching.
                   fieldPath:
                     type: string
+                    description: Takes no part in matching.
                 type: object
               status:
                 type: object

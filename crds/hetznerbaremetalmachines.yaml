@@ -210,14 +210,17 @@ spec:
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
                         name:
+                          description: The volume's name within its group.
                           maxLength: 255
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
                         mount:
+                          description: A path, swap or none.
                           maxLength: 255
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
                         filesystem:
+                          description: ext2, ext3, ext4, xfs, btrfs or swap.
                           maxLength: 255
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
@@ -245,10 +248,12 @@ spec:
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
                         subvolume:
+                          description: Its name, such as @home.
                           maxLength: 255
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
                         mount:
+                          description: A path.
                           maxLength: 255
                           pattern: ^[A-Za-z0-9_./@+-]+$
                           type: string
@@ -274,6 +279,7 @@ spec:
                     format: int64
                   swraidLevel:
                     default: 1
+                    description: The RAID level, if swraid is 1. All but 1 need a /boot partition.
                     enum:
                     - 0
                     - 1
@@ -304,6 +310,7 @@ spec:
                 properties:
                   matchLabels:
                     type: object
+                    description: Labels that the host must have, with these values.
                     additionalProperties:
                       type: string
                   matchExpressions:
@@ -311,12 +318,15 @@ spec:
                       description: A condition on one label.
                       properties:
                         key:
+                          description: The label's name.
                           maxLength: 317
                           type: string
                         operator:
+                          description: In, NotIn, Exists, DoesNotExist, Gt or Lt, or one of =, ==, != and !.
                           maxLength: 16
                           type: string
                         values:
+                          description: What the label is compared with. Gt and Lt take one whole number.
                           items:
                             maxLength: 63
                             type: string

@@ -37,10 +37,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: The template.
             properties:
               template:
-                description: The HetznerBareMetalMachine to make.
                 properties:
                   metadata:
                     description: Labels and annotations for the objects made from this template.
@@ -134,14 +132,17 @@ spec:
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
                                 name:
+                                  description: The volume's name within its group.
                                   maxLength: 255
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
                                 mount:
+                                  description: A path, swap or none.
                                   maxLength: 255
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
                                 filesystem:
+                                  description: ext2, ext3, ext4, xfs, btrfs or swap.
                                   maxLength: 255
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
@@ -169,10 +170,12 @@ spec:
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
                                 subvolume:
+                                  description: Its name, such as @home.
                                   maxLength: 255
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
                                 mount:
+                                  description: A path.
                                   maxLength: 255
                                   pattern: ^[A-Za-z0-9_./@+-]+$
                                   type: string
@@ -198,6 +201,7 @@ spec:
                             format: int64
                           swraidLevel:
                             default: 1
+                            description: The RAID level, if swraid is 1. All but 1 need a /boot partition.
                             enum:
                             - 0
                             - 1
@@ -230,6 +234,7 @@ spec:
                         properties:
                           matchLabels:
                             type: object
+                            description: Labels that the host must have, with these values.
                             additionalProperties:
                               type: string
                           matchExpressions:
@@ -237,12 +242,16 @@ spec:
                               description: A condition on one label.
                               properties:
                                 key:
+                                  description: The label's name.
                                   maxLength: 317
                                   type: string
                                 operator:
+                                  description: In, NotIn, Exists, DoesNotExist, Gt or Lt, or one of =, ==, != and
+                                    !.
                                   maxLength: 16
                                   type: string
                                 values:
+                                  description: What the label is compared with. Gt and Lt take one whole number.
                                   items:
                                     maxLength: 63
                                     type: string
@@ -324,6 +333,7 @@ spec:
                 required:
                 - spec
                 type: object
+                description: The object to make.
             required:
             - template
             type: object

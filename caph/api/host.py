@@ -44,8 +44,9 @@ class DiskRule(Model):
     model: str | None = Field(None, max_length=256)
     """A part of the disk's model name, in any case."""
     min_size_gb: int | None = Field(None, ge=0)
-    """Sizes are in units of 10^9 bytes, as sizeGB in the host's status."""
+    """The smallest size that matches, in 10^9 bytes, as sizeGB in the host's status."""
     max_size_gb: int | None = Field(None, ge=1)
+    """The largest size that matches."""
     count: int = Field(1, ge=1, le=64)
     """How many disks must match, no more and no fewer. More than one needs installImage.swraid 1."""
 
@@ -71,13 +72,19 @@ class ConsumerRef(Model):
     """The machine that has claimed the host. Set by the controller."""
 
     api_version: str | None = None
+    """The machine's API version."""
     kind: str | None = None
+    """HetznerBareMetalMachine."""
     name: str | None = None
+    """The machine's name. No other machine claims the host while this is set."""
     namespace: str | None = None
+    """The host's own namespace."""
     uid: str | None = None
-    """Takes no part in matching, since a move changes it. Nor do resourceVersion and fieldPath."""
+    """Takes no part in matching, since a move changes it."""
     resource_version: str | None = None
+    """Takes no part in matching."""
     field_path: str | None = None
+    """Takes no part in matching."""
 
 
 class HetznerBareMetalHostSpec(Model):

@@ -12,7 +12,7 @@ from caph.api.base import (
     Column,
     Model,
     Resource,
-    TemplateMetadata,
+    TemplateSpec,
     immutable,
     rule,
     rules,
@@ -68,8 +68,11 @@ class LogicalVolume(Model):
     vg: Word
     """The volume group, which a partition with the mount lvm defines."""
     name: Word
+    """The volume's name within its group."""
     mount: Word
+    """A path, swap or none."""
     filesystem: Word
+    """ext2, ext3, ext4, xfs, btrfs or swap."""
     size: Word
     """Such as 20G. The last volume of a group may have all."""
 
@@ -80,7 +83,9 @@ class Subvolume(Model):
     volume: Word
     """The mount of its partition, such as btrfs.1."""
     subvolume: Word
+    """Its name, such as @home."""
     mount: Word
+    """A path."""
 
 
 _COMMAND = "self.?imageURLCommand.orValue('') != ''"
@@ -127,6 +132,7 @@ class InstallImage(Model):
     swraid: Literal[0, 1] = 0
     """1 builds a software RAID from the disks in the host's rootDeviceHints."""
     swraid_level: Literal[0, 1, 5, 6, 10] = 1
+    """The RAID level, if swraid is 1. All but 1 need a /boot partition."""
 
 
 class SSHSpec(Model):
@@ -153,14 +159,18 @@ class Requirement(Model):
     )
 
     key: str = Field(max_length=317)
+    """The label's name."""
     operator: str = Field(max_length=16)
+    """In, NotIn, Exists, DoesNotExist, Gt or Lt, or one of =, ==, != and !."""
     values: list[Annotated[str, Field(max_length=63)]] = Field(default_factory=list, max_length=256)
+    """What the label is compared with. Gt and Lt take one whole number."""
 
 
 class HostSelector(Model):
     """Which hosts of the namespace the machine may claim. All conditions must hold."""
 
     match_labels: dict[str, str] | None = None
+    """Labels that the host must have, with these values."""
     match_expressions: list[Requirement] | None = Field(None, max_length=32)
 
 
@@ -222,22 +232,9 @@ class HetznerBareMetalMachine(InfraMachine):
         return {self.spec.ssh_spec.secret_ref.name} - {""} if self.spec.ssh_spec else set()
 
 
-class BareMetalTemplateBody(Model):
-    """The HetznerBareMetalMachine to make."""
-
-    metadata: TemplateMetadata | None = None
-    spec: HetznerBareMetalMachineSpec
-
-
-class HetznerBareMetalMachineTemplateSpec(Model):
-    """The template."""
-
-    template: BareMetalTemplateBody
-
-
 class HetznerBareMetalMachineTemplate(Resource):
     """HetznerBareMetalMachines for a control plane or MachineDeployment. Its content cannot be changed."""
 
     short_name = "hbmmt"
 
-    spec: HetznerBareMetalMachineTemplateSpec
+    spec: TemplateSpec[HetznerBareMetalMachineSpec]

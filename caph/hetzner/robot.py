@@ -10,6 +10,7 @@ from ipaddress import IPv6Network
 from typing import Any
 
 import aiohttp
+from requests.utils import get_environ_proxies, select_proxy
 
 from caph import clock, wake
 from caph.hetzner import metrics
@@ -69,7 +70,8 @@ class Robot:
         self._session = aiohttp.ClientSession(
             headers={"Authorization": aiohttp.encode_basic_auth(user, password)},
             timeout=aiohttp.ClientTimeout(max(clock.real(_TIMEOUT), 3)),
-            trust_env=True,
+            # Not aiohttp's trust_env, which reads ~/.netrc and knows no ranges in NO_PROXY.
+            proxy=select_proxy(endpoint, get_environ_proxies(endpoint)),
         )
 
     async def servers(self, max_age: float | None = None) -> list[RobotServer]:

@@ -16,6 +16,8 @@ Method = Literal["POST", "DELETE"]
 # Robot allows 500 reads an hour.
 _READING_LASTS = 10
 _GATHER = 2
+# For when Robot is busy with a change that no reading shows, such as a rename.
+_WHILE_BUSY = 60
 RECHECK = 300
 # Refusals that one server of a batch can cause.
 _ABOUT_A_SERVER = {
@@ -57,6 +59,7 @@ class VSwitch:
         self._request = request
         self._reading: Reading | None = None
         self._expires = -math.inf
+        self._next_change = -math.inf
         # Reads take turns with changes, so that no reading from before a change outlives it.
         self._turn = asyncio.Lock()
         self._waiting: dict[Method, set[int]] = defaultdict(set)
@@ -97,7 +100,8 @@ class VSwitch:
         try:
             await clock.sleep(_GATHER)
             async with self._turn:
-                if number in waiting and not (await self._read()).busy:
+                is_due = number in waiting and clock.now() >= self._next_change
+                if is_due and not (await self._read()).busy:
                     await self._send(method, [number, *sorted(waiting - {number})])
         finally:
             waiting.discard(number)
@@ -106,7 +110,7 @@ class VSwitch:
         """A refused batch is halved, so that the caller, who comes first, hears only of its own fault."""
         what = f"change the servers of vSwitch {self.id}"
         self._waiting[method].difference_update(batch)
-        self._expires = -math.inf
+        self._expires, self._next_change = -math.inf, clock.now() + _READING_LASTS
         try:
             form = [("server[]", str(number)) for number in batch]
             await self._request(what, method, f"/vswitch/{self.id}/server", form)
@@ -115,5 +119,7 @@ class VSwitch:
                 kept = len(batch) // 2
                 self._waiting[method].update(batch[kept:])
                 await self._send(method, batch[:kept])
-            elif error.code != "VSWITCH_IN_PROCESS":
+            elif error.code == "VSWITCH_IN_PROCESS":
+                self._next_change = clock.now() + _WHILE_BUSY
+            else:
                 raise

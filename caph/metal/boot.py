@@ -28,6 +28,10 @@ def is_in_use(server: RobotServer) -> bool:
     return (server.server_name or "").startswith(IN_USE)
 
 
+def addresses_of(server: RobotServer) -> dict[str, Any]:
+    return {"ipv4": server.server_ip, "ipv6": server.ipv6 or ""}
+
+
 async def prepare(visit: Visit) -> None:
     """Find the server and make sure that it may be rebooted. Nothing is changed at Hetzner yet."""
     robot = await visit.robot()
@@ -40,7 +44,7 @@ async def prepare(visit: Visit) -> None:
         await visit.hold(_not_found(str(visit)))
     server = _check_usable(visit, found)
     state = State.ATTACHING if visit.needs_vswitch() else State.REGISTERING
-    await visit.enter(state, ipv4=server.server_ip, ipv6=server.ipv6 or "", unreleased=is_in_use(server))
+    await visit.enter(state, **addresses_of(server), unreleased=is_in_use(server))
 
 
 def _not_found(host: str) -> Waiting:
@@ -76,7 +80,7 @@ async def refresh_address(visit: Visit) -> None:
     with suppress(Waiting):
         server = await (await visit.robot()).fresh(visit.record.server)
     if server and server.server_ip:
-        await visit.save(ipv4=server.server_ip, ipv6=server.ipv6 or "")
+        await visit.save(**addresses_of(server))
 
 
 async def register(visit: Visit) -> None:
@@ -206,7 +210,7 @@ async def reset(visit: Visit, gently: bool = False, switch_on: bool = True, **ch
     try:
         await robot.request(what, "POST", path, [("type", kind)])
     except RobotError as error:
-        if error.status in (401, 403, 409, 503):  # It certainly did not happen.
+        if 400 <= error.status < 500 or error.status == 503:  # It certainly did not happen.
             pause = RECHECK_ROBOT if error.status == 409 else error.retry_after or 30
             undone = {field: getattr(before, field) for field in changes}
             await visit.hold(Waiting(error.reason, error.message, pause, passing=True), **undone)

@@ -1,6 +1,7 @@
 """A machine together with the host that it has claimed."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -9,12 +10,14 @@ from typing import Any, NoReturn
 from caph.api.base import Json
 from caph.api.cluster import HetznerCluster
 from caph.api.core import Cluster
-from caph.api.metal import HOST, HROBOT_PROVIDER_ID, PROGRESS, HetznerBareMetalMachine
+from caph.api.host import HetznerBareMetalHost
+from caph.api.metal import CONSTANT_HOSTNAME, HOST, HROBOT_PROVIDER_ID, PROGRESS, HetznerBareMetalMachine
 from caph.errors import Waiting
 from caph.hetzner import ssh
 from caph.kube import machines
 from caph.kube.manager import Manager
-from caph.metal.record import Record, State
+from caph.metal.boot import IN_USE
+from caph.metal.record import Record, State, now
 from caph.metal.visit import Login, Visit
 from caph.rescue import keys
 from caph.rescue.shell import WrongSystem
@@ -28,6 +31,16 @@ class Workshop:
     manager: Manager
     pre_provision_command: bytes | None = None
     choosing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def new_record(
+        self, machine: HetznerBareMetalMachine, host: HetznerBareMetalHost, state: State
+    ) -> Record:
+        cluster, server, name = self.manager.cluster_of(machine), host.spec.server_id, machine.name
+        if cluster and (cluster.flag(CONSTANT_HOSTNAME) or machine.flag(CONSTANT_HOSTNAME)):
+            name = f"{cluster.name}-{server}"
+        return Record(
+            server=server, hostname=IN_USE + name, state=state, since=now(), claim=secrets.token_hex(8)
+        )
 
 
 class Claim(Visit):

@@ -12,6 +12,9 @@ FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "reiserfs", "swap", "non
 SMALLEST_MIB = {"/": 1500, "/boot": 200, "/boot/efi": 256}
 FEWEST_DISKS = {0: 2, 1: 2, 5: 3, 6: 4, 10: 2}
 ARCHITECTURES = {"amd64": "x86_64", "64": "x86_64", "arm64": "aarch64"}
+# installimage looks for these in the image's name, in this order, and otherwise takes it for Debian.
+DISTRIBUTIONS = ("suse", "centos", "ubuntu", "arch", "rocky", "alma", "rhel")
+RED_HAT = ("centos", "rocky", "alma", "rhel")
 # installimage keeps this much for the partition whose size is "all".
 REST_MIB = 1024
 
@@ -38,7 +41,8 @@ def problems(spec: InstallImage) -> list[str]:
     """What is wrong with the image and layout on any host."""
     if spec.image_url_command:
         return []
-    return [*_image(spec.image), *_partitions(spec), *_volumes(spec), *_subvolumes(spec), *_mounts(spec)]
+    checks = (_image, _file_systems, _partitions, _volumes, _subvolumes, _mounts, _prompts)
+    return [problem for check in checks for problem in check(spec)]
 
 
 def problems_on_host(spec: InstallImage, disk_sizes: list[int], *, uefi: bool, arch: str) -> Iterator[str]:
@@ -47,6 +51,9 @@ def problems_on_host(spec: InstallImage, disk_sizes: list[int], *, uefi: bool, a
         return
     if uefi and not any(part.file_system == "esp" for part in spec.partitions):
         yield "the host boots by UEFI and needs the partition {mount: /boot/efi, fileSystem: esp, size: 512M}"
+    distribution, version = _distribution(spec.image)
+    if uefi and distribution in RED_HAT and (80 <= version < 90 or 810 <= version < 900):
+        yield f"the host boots by UEFI, for which installimage does not support {distribution} 8"
     if _architecture(spec.image) != arch:
         yield f"the image is for {_architecture(spec.image)} but the host is {arch}"
     count = len(disk_sizes)
@@ -75,12 +82,41 @@ def _architecture(image: Image) -> str | None:
     return next((ARCHITECTURES[field] for field in reversed(fields) if field in ARCHITECTURES), None)
 
 
-def _image(image: Image) -> Iterator[str]:
-    path = image_path(image)
+def _distribution(image: Image) -> tuple[str, int]:
+    """Its name and version, such as 2404. The version is 0 where the image's name has none."""
+    name = PurePosixPath(image_path(image)).name.lower()
+    version = re.match(r"[^-]*-([0-9]+)-", name)
+    return next((known for known in DISTRIBUTIONS if known in name), "debian"), int(
+        version[1]
+    ) if version else 0
+
+
+def _file_systems(spec: InstallImage) -> Iterator[str]:
+    distribution, version = _distribution(spec.image)
+    of_partitions = {part.file_system for part in spec.partitions if part.mount != "lvm"}
+    of_volumes = {volume.filesystem for volume in spec.logical_volume_definitions}
+    refused = set()
+    if distribution in ("rocky", "alma") or (distribution == "centos" and version >= 80):
+        refused |= {"btrfs", "reiserfs"} & of_partitions
+    # Their kernels cannot read what the rescue system's mkfs.xfs writes.
+    if 0 < version <= {"ubuntu": 2004, "debian": 1099}.get(distribution, 0):
+        refused |= {"xfs"} & (of_partitions | of_volumes)
+    for file_system in sorted(refused):
+        yield f"installimage does not support {file_system} for this release of {distribution}"
+
+
+def _prompts(spec: InstallImage) -> Iterator[str]:
+    layout = spec.model_dump_json(include={"partitions", "logical_volume_definitions", "btrfs_definitions"})
+    if "PASSWD" in layout + image_path(spec.image):
+        yield "installimage would replace PASSWD, in a name or a path, by a password"
+
+
+def _image(spec: InstallImage) -> Iterator[str]:
+    path = image_path(spec.image)
     name = PurePosixPath(path).name
     if not re.fullmatch(r"/[\w./+-]+", path, re.ASCII) or not re.search(ARCHIVE_SUFFIX, path):
         yield f"the image {path!r} must be the absolute path of a tar archive, in letters, digits and ./+-_"
-    elif _architecture(image) is None:
+    elif _architecture(spec.image) is None:
         yield f"the image {name} needs amd64 or arm64 between dashes, as in Ubuntu-2404-noble-amd64-base"
 
 
@@ -92,7 +128,7 @@ def _partitions(spec: InstallImage) -> Iterator[str]:
                 yield "an esp partition needs the mount /boot/efi and a fixed size"
         elif part.mount != "lvm" and part.file_system not in FILE_SYSTEMS:
             yield f"the partition {part.mount} has the unknown file system {part.file_system}"
-        elif part.file_system == "none" and part.mount.startswith("/"):
+        elif part.file_system == "none" and part.mount not in ("none", "lvm"):
             yield f"the partition {part.mount} needs a file system"
     if any(part.size == "all" for part in spec.partitions[:-1]):
         yield 'only the last partition may have the size "all"'
@@ -110,6 +146,8 @@ def _volumes(spec: InstallImage) -> Iterator[str]:
     for index, volume in enumerate(volumes):
         if volume.filesystem not in FILE_SYSTEMS:
             yield f"the logical volume {volume.name} has the unknown file system {volume.filesystem}"
+        if not re.fullmatch(r"/.*|swap|none", volume.mount):
+            yield f"the logical volume {volume.name} must be mounted at a path, swap or none"
         if volume.size == "all" and any(later.vg == volume.vg for later in volumes[index + 1 :]):
             yield f'only the last logical volume of {volume.vg} may have the size "all"'
 
@@ -118,6 +156,9 @@ def _subvolumes(spec: InstallImage) -> Iterator[str]:
     declared = {part.mount for part in spec.partitions if part.mount.startswith("btrfs.")}
     for volume in sorted(declared ^ {subvolume.volume for subvolume in spec.btrfs_definitions}):
         yield f"the btrfs volume {volume} needs both a partition with that mount and a subvolume"
+    for subvolume in spec.btrfs_definitions:
+        if not subvolume.mount.startswith("/"):
+            yield f"the subvolume {subvolume.subvolume} must be mounted at a path"
 
 
 def _mounts(spec: InstallImage) -> Iterator[str]:

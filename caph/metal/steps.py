@@ -7,7 +7,7 @@ from typing import Any
 from caph import clock
 from caph.errors import Waiting
 from caph.hetzner import ssh
-from caph.metal import boot, inspection, install, service, vswitch
+from caph.metal import boot, inspection, install, release, service, vswitch
 from caph.metal.disks import Refusal
 from caph.metal.record import State
 from caph.metal.visit import Pending, Visit
@@ -68,9 +68,9 @@ STEPS = {
     State.ENSURE_PROVISIONED: Step(install.cloud_init, "CloudInit", "running cloud-init", 30),
     State.PROVISIONED: Step(service.serve, "Provisioned", "provisioned"),
     State.REBOOTING: Step(service.reboot, "Rebooting", "rebooting", 10, service.reset, _RESET),
-    State.DEPROVISIONING: Step(service.release, "Releasing", "being released", 15, service.abandon, _FREED),
+    State.DEPROVISIONING: Step(release.stop_node, "Releasing", "being released", 15, release.abandon, _FREED),
     State.TIDYING: Step(
-        service.tidy, "Tidying", "being tidied up in Robot", 30, service.leave_untidy, _FREED
+        release.tidy, "Tidying", "being tidied up in Robot", 30, release.leave_untidy, _FREED
     ),
 }
 ENDING = (State.DEPROVISIONING, State.TIDYING)

@@ -175,6 +175,12 @@ def test_a_stack_is_erased_from_the_top_and_each_device_once():
     ("wrong", "says"),
     [
         (spec(["/boot ext4 1G"]), "nothing is mounted at /"),
+        (spec(["/ btrfs all"], path="/Rocky-94-amd64-base.tar.gz"), "btrfs for this release of rocky"),
+        (spec(["/ xfs all"], path="/Ubuntu-2004-focal-64-minimal.tar.gz"), "xfs for this release of ubuntu"),
+        (spec(["/ ext4 2G", "/PASSWD ext4 all"]), "would replace PASSWD"),
+        (spec(["swap none 1G", "/ ext4 all"]), "swap needs a file system"),
+        (spec(LVM["parts"], ["vg0 root / ext4 2G", "vg0 b lvm ext4 2G"]), "b must be mounted at a path"),
+        (spec(["btrfs.1 btrfs all"], subvolumes=["btrfs.1 a /", "btrfs.1 b swap"]), "b must be mounted at"),
         (spec(["/ ext4 all", "/var ext4 1G"]), "only the last partition"),
         (spec(["/ ext4 1G"]), "at least 1500M"),
         (spec(["/ ext4 1.5T"]), "in whole M, G or T"),
@@ -202,6 +208,7 @@ def test_layouts_that_installimage_would_reject(wrong, says):
     ("wrong", "facts", "says"),
     [
         (spec(["/ ext4 all"]), {"uefi": True}, "boots by UEFI"),
+        (spec(path="/Alma-810-amd64-base.tar.gz"), {"uefi": True}, "does not support alma 8"),
         (spec(), {"arch": "aarch64"}, "image is for x86_64"),
         (spec(["/ ext4 1T"]), {}, "need 1048576 MiB but the disks offer 476837 MiB"),
         (spec(LVM["parts"], ["vg0 root / ext4 1T"]), {}, "volumes of vg0 need"),
@@ -219,6 +226,12 @@ def test_the_room_of_each_raid_level_follows_the_smallest_disk(level, gigabytes)
 
     assert not problems(gigabytes - 1)
     assert problems(gigabytes)
+
+
+@pytest.mark.parametrize("name", ["Ubuntu-2204-jammy", "Debian-1206-bookworm", "Ubuntu-latest", "Rocky-94"])
+def test_xfs_on_uefi_suits_present_releases(name):
+    fine = spec(["/boot/efi esp 512M", "/ xfs all"], path=f"/{name}-amd64-base.tar.gz")
+    assert plan_disks(fine, hints("0x5a"), Facts(disks=[disk("a")], uefi=True)).disks == [disk("a")]
 
 
 def test_a_missing_image_is_named_with_its_likely_successor():

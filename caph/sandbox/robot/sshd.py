@@ -87,7 +87,7 @@ def _start_session(system: System, process: Process) -> None:
 
 
 async def _session(system: System, process: Process) -> None:
-    machine = system.machine
+    machine, connection = system.machine, process.channel.get_connection()
     command = Command(process.command or "bash", system.kind, system.clock.now())
     input_read = system.tasks.spawn(_read_input(process, command, chunks := asyncio.Queue[bytes]()))
     try:
@@ -100,7 +100,7 @@ async def _session(system: System, process: Process) -> None:
             process.stderr.write((result.stderr + system.echo).encode())
         process.exit(result.status)
     except Disconnect:
-        process.channel.get_connection().abort()
+        connection.abort()
     finally:
         input_read.cancel()
 

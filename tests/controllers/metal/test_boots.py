@@ -1,5 +1,7 @@
 """Reboots: into the rescue system, into the new system, and on request."""
 
+import socket
+
 import pytest
 
 from caph.sandbox.robot import Disk, Quirks, Timings, installed_system
@@ -182,6 +184,19 @@ async def test_a_dropped_connection_after_a_long_wait_for_hints_causes_no_reboot
     await host.patch_spec({"rootDeviceHints": {"wwn": host.server.disks[0].wwn}})
     await machine.provisioned()
     assert activity(host.server) == ONE_INSTALL
+
+
+async def test_a_netrc_file_and_a_range_in_no_proxy_divert_no_request_to_robot(world, cluster, tmp_path):
+    (netrc := tmp_path / "netrc").write_text("default login anonymous password guest\n")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        await world.controller.restart(
+            env={"NETRC": str(netrc), "http_proxy": proxy, "no_proxy": "127.0.0.0/8"}
+        )
+        await add_host(world)
+        machine = await add_machine(cluster, wait=False)
+        await machine.event("HostClaimed")
 
 
 async def test_a_server_that_robot_does_not_know_is_explained(world, cluster):

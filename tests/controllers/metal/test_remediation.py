@@ -72,6 +72,14 @@ async def test_a_refused_reboot_uses_up_no_try(world, cluster):
     assert [r.status for r in world.project.requests.matching("POST /servers/*/actions/reboot")] == [423, 201]
 
 
+@pytest.mark.world(speed=200)
+async def test_a_reboot_that_is_refused_for_good_ends_in_a_replacement(world, cluster):
+    machine = await cluster.machine()
+    world.project.faults.fail("POST /servers/*/actions/reboot", "resource_locked", count=None)
+    await request(machine)
+    await handed_back(machine, "refuses its reboot (resource_locked)")
+
+
 async def test_a_server_that_is_no_longer_ours_is_not_rebooted(world, cluster):
     machine = await cluster.machine()
     machine.server.labels = {"team": "forensics"}
@@ -129,6 +137,7 @@ async def test_a_failed_machine_is_handed_back_at_once_and_its_host_is_not_retir
     host = await add_host(world, quirks=Quirks(cloud_init_fails=True))
     machine = await add_machine(cluster, wait=False)
     await blocked(machine, "CloudInitFailed")
+    await machine.owner.patch_spec({"providerID": await machine.field("spec.providerID")})
     await request(machine, retries=3, timeout="10h", onExhaustion="Retire")
     await handed_back(machine, "installation has not succeeded")
     assert PERMANENT_ERROR not in await annotations(host)

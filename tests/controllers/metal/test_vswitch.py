@@ -97,6 +97,14 @@ async def test_a_host_that_robot_refuses_is_untouched_and_holds_up_no_other(worl
     assert activity(bad.server) == UNTOUCHED
 
 
+async def test_a_vswitch_that_is_busy_with_something_else_is_left_alone_for_a_minute(world, cluster):
+    world.account.faults.fail("POST /vswitch/*/server", "VSWITCH_IN_PROCESS")
+    await add_host(world)
+    await add_machine(cluster)
+    refused, accepted = changes(world)
+    assert accepted.time - refused.time >= 60
+
+
 async def test_a_membership_that_fails_is_explained_and_taken_back(world, cluster, vswitch):
     server = (await add_host(world)).server
     name = server.name
