@@ -47,6 +47,7 @@ class Listing(Generic[R]):
         self._doubted = -math.inf
         self._seen: dict[int, float] = {}
         self._absent: set[int] = set()
+        # When Hetzner accepted our deletion. Once such a resource is absent, that is for good.
         self._deleted: dict[int, float] = {}
         self._asked: set[int] = set()
         self._poller = Poller(self.store, api.budget, self._poll, self._cost)
@@ -125,13 +126,16 @@ class Listing(Generic[R]):
     def record_absent(self, id: int, as_of: float | None = None) -> None:
         self._seen[id] = as_of or clock.now()
         self._absent.add(id)
-        self._deleted.pop(id, None)
         self.store.drop(id)
 
     def record_deleting(self, id: int) -> None:
         """Hetzner accepted the deletion, so leaving the listing is proof enough that it is gone."""
         self._deleted[id] = clock.now()
         wake.after(_DELETION)
+
+    def was_deleted(self, id: int) -> bool:
+        """Whether we deleted it lately, and saw it go."""
+        return id in self._deleted and id in self._absent
 
     def is_deleting(self, id: int) -> bool:
         """Only for a while, since an accepted deletion can still fail."""
@@ -146,7 +150,7 @@ class Listing(Generic[R]):
 
     def _knows(self, id: int, oldest: float) -> bool:
         known = id in self._absent or self.store.peek(id) is not None
-        return known and self._seen.get(id, -math.inf) > max(oldest, self._doubted)
+        return self.was_deleted(id) or (known and self._seen[id] > max(oldest, self._doubted))
 
     def _cost(self, ids: Collection[int]) -> int:
         """The requests that it takes to read these: one each, or else the pages down to the oldest."""
@@ -201,9 +205,13 @@ class Listing(Generic[R]):
         for id, seen in list(self._seen.items()):
             if id < lowest or seen >= listed:
                 continue
-            if id in self._deleted:
+            if id in self._deleted and id not in self._absent:
                 self.record_absent(id, listed)
-            elif id not in self._absent or seen < listed - _ABSENCE_IS_FRESH:
+            elif id not in self._absent or seen < listed - self._remembered(id):
                 del self._seen[id]
                 self._absent.discard(id)
+                self._deleted.pop(id, None)
                 self.store.drop(id)
+
+    def _remembered(self, absent: int) -> float:
+        return self._period if absent in self._deleted else _ABSENCE_IS_FRESH
