@@ -10,7 +10,7 @@ import yaml
 from caph.api import annotations, names
 from caph.api.base import API_VERSION
 from caph.api.kinds import BY_NAME
-from caph.sandbox.objects import merged
+from caph.sandbox.objects import manifest, merged
 from caph.tools import schema
 
 ROOT = Path(__file__).parents[2]
@@ -129,5 +129,5 @@ def test_an_example_would_be_accepted(body):
         assert body["apiVersion"] == API_VERSION
         assert schema.problems(BY_NAME[body["kind"]], body) == []
     else:
-        wholes = {kind: {"metadata": {"name": "a"}, "spec": spec} for kind, spec in SMALLEST_SPECS.items()}
-        assert [] in [schema.problems(BY_NAME[kind], merged(whole, body)) for kind, whole in wholes.items()]
+        wholes = [manifest(API_VERSION, kind, "a", spec=spec) for kind, spec in SMALLEST_SPECS.items()]
+        assert [] in [schema.problems(BY_NAME[whole["kind"]], merged(whole, body)) for whole in wholes]
