@@ -1,8 +1,9 @@
 """kopf, as a source of watch events. With only `on.event` handlers it writes nothing to any object."""
 
 import asyncio
+import contextlib
 import logging
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from typing import Any, Self
 
 import kopf
@@ -34,24 +35,34 @@ class Watches:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._stop.set_result(None)
+        self._raise_stop_flag()
         await self._task
+
+    def _raise_stop_flag(self) -> None:
+        with contextlib.suppress(InvalidStateError):
+            self._stop.set_result(None)
 
     async def _run(self) -> None:
         """kopf gets a thread of its own: on our loop it would take our signals and cancel our tasks."""
-        operator = kopf.operator(
-            registry=self._registry(),
-            settings=_settings(),
-            standalone=True,
-            clusterwide=not self._namespace,
-            namespaces=[self._namespace] if self._namespace else [],
-            stop_flag=self._stop,
-        )
         try:
-            await asyncio.to_thread(asyncio.run, operator)
+            await asyncio.to_thread(asyncio.run, self._operate())
         except Exception as error:
             log.warning(f"The watches ended and are started again: {type(error).__name__}")
         self.interrupted.set()
+
+    async def _operate(self) -> None:
+        try:
+            await kopf.operator(
+                registry=self._registry(),
+                settings=_settings(),
+                standalone=True,
+                clusterwide=not self._namespace,
+                namespaces=[self._namespace] if self._namespace else [],
+                stop_flag=self._stop,
+            )
+        finally:
+            # kopf leaves a thread waiting for the flag, and its loop cannot close before that ends.
+            self._raise_stop_flag()
 
     def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
