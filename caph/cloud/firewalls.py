@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterable
 from ipaddress import ip_network
 
+from caph import clock, wake
 from caph.api.base import Key
 from caph.api.cluster import HetznerCluster
 from caph.api.cluster_status import FirewallStatus
@@ -27,6 +28,7 @@ Wanted = dict[str, list[FirewallRule]]
 
 SYNCED = "FirewallsSynced"
 _LABEL = "caph-firewall"
+_ADDRESS_GRACE = 120
 # We cannot know the address that our own connections come from. It is there only during the installation.
 _RESCUE = [FirewallRule(description="caph writes the image", port="22", cidrs=["0.0.0.0/0", "::/0"])]
 
@@ -178,7 +180,15 @@ def _hosts(scope: Scope) -> list[InfraMachine]:
 
 def _hosts_are_known(scope: Scope) -> bool:
     """After a move a running host has no status for a moment, and must not be shut out for that."""
-    return all(host.status.condition(conditions.READY) or not host.spec.provider_id for host in _hosts(scope))
+    for host in _hosts(scope):
+        if host.spec.provider_id and not host.status.addresses:
+            # One that stays stuck must not keep new nodes out for good.
+            ready = host.status.condition(conditions.READY)
+            stuck_for = clock.since(ready.last_transition_time or clock.stamp()) if ready else 0
+            if stuck_for < _ADDRESS_GRACE:
+                wake.after(_ADDRESS_GRACE - stuck_for)
+                return False
+    return True
 
 
 async def _peers(scope: Scope) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ local passing = {
   "HetznerUnreachable", "Installing", "InstallingImage", "KubernetesAPIError", "LeavingLoadBalancer",
   "LeavingRescue", "OutOfStock", "PreProvisioning", "Preparing", "RateLimitExceeded", "Rebooting", "Releasing",
   "Resetting", "ResourceBusy", "RobotMaintenance", "RobotRateLimitExceeded", "ServerStarting", "ShuttingDown",
+  "Inspecting", "Tidying",
   -- A later part of the same sync may bring these.
   "NoFreeHost", "SecretNotFound",
 }

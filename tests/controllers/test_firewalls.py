@@ -159,3 +159,9 @@ async def test_a_host_is_let_in_from_its_whole_ipv6_range_also_while_its_status_
     await machine.condition("Paused", True)
     await machine.patch_status(None)
     await consistently(lambda: host.ip in sources(world, "10250"))
+
+    waiting = {"type": "Ready", "status": "False", "reason": "WaitingForOwner"}
+    await machine.patch_status({"conditions": [waiting | {"lastTransitionTime": "2100-01-01T00:00:00Z"}]})
+    await consistently(lambda: host.ip in sources(world, "10250"))
+    await machine.patch_status({"conditions": [waiting | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]})
+    await eventually(lambda: not sources(world, "10250"))

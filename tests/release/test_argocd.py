@@ -47,6 +47,7 @@ def example(name):
         (holding(("Ready", "False", "LoadBalancerLost"), (NODES_READY, "False", "NoCNI")), "Degraded"),
         (holding(("Ready", "False", "WaitingForGate")), "Progressing"),
         (holding(("Ready", "False", "Installing")), "Progressing"),
+        (holding(("Ready", "False", "Inspecting")), "Progressing"),
         (holding(("Ready", "False", "KubernetesAPIError")), "Progressing"),
         (holding(("Ready", "False", "Maintenance")), "Healthy"),
         (holding(("Ready", "False", "VolumeGroupNameTaken")), "Degraded"),
