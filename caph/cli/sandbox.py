@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import multiprocessing.util
+import os
 import shlex
 import shutil
 import signal
@@ -22,6 +24,8 @@ from caph.sandbox.install import SHIPPED
 from caph.sandbox.sandbox import Sandbox, prepare
 
 FAILED, INTERRUPTED = 1, 130
+# A socket's path has at most 107 bytes, of which multiprocessing takes 32.
+LONGEST_SOCKET_FOLDER = 75
 INSTRUCTIONS = """
 The sandbox is running. In another terminal:
 
@@ -65,6 +69,7 @@ def run_in_sandbox(folder: Path | None, hosts: bool, work: Callable[[Sandbox], A
     """Start a sandbox, do the work, and stop everything whatever happens."""
     if sys.platform != "linux":
         sys.exit("The sandbox runs on Linux only.")
+    _make_room_for_socket()
     home = folder or Path(tempfile.mkdtemp(prefix="caph-sandbox-"))
     status = FAILED
     try:
@@ -76,6 +81,15 @@ def run_in_sandbox(folder: Path | None, hosts: bool, work: Callable[[Sandbox], A
     elif folder is None:
         shutil.rmtree(home)
     return status
+
+
+def _make_room_for_socket() -> None:
+    """The controller is forked by a server whose socket does not fit into a deep TMPDIR."""
+    usual = tempfile.gettempdir()
+    if len(os.fsencode(usual)) > LONGEST_SOCKET_FOLDER:
+        tempfile.tempdir = "/tmp"
+        multiprocessing.util.get_temp_dir()
+        tempfile.tempdir = usual
 
 
 async def _run(folder: Path, hosts: bool, work: Callable[[Sandbox], Awaitable[int]]) -> int:
@@ -111,6 +125,8 @@ async def _write_env(sandbox: Sandbox) -> Path:
         **sandbox.hetzner.environment,
         "SANDBOX_VPN": sandbox.vpn.url,
         "HCLOUD_TOKEN": sandbox.project.token,
+        "ROBOT_USER": sandbox.account.user,
+        "ROBOT_PASSWORD": sandbox.account.password,
         "SSH_KEY_NAME": SSH_KEY_NAME,
         "BAREMETAL_POOL": HOST_POOL,
         "BAREMETAL_SWRAID": "1",

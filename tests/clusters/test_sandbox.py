@@ -14,7 +14,7 @@ PATIENCE = 600
 
 
 async def test_the_printed_commands_give_ready_nodes_and_ctrl_c_leaves_nothing(tmp_path):
-    temporary = tmp_path / "temporary"
+    temporary = tmp_path / ("too-deep-for-a-socket-" * 4)
     temporary.mkdir()
     async with caph(temporary, "sandbox") as sandbox:
         printed = (await sandbox.stdout.readuntil(b"stops everything.")).decode()
@@ -52,6 +52,12 @@ async def test_a_folder_that_holds_anything_is_refused(tmp_path):
     async with caph(tmp_path, "sandbox", f"--folder={tmp_path}") as sandbox:
         assert f"{tmp_path} is not empty" in await rest_of_output(sandbox)
     assert sandbox.returncode == 2
+
+
+async def test_a_picture_that_cannot_be_written_is_refused_before_the_demo(tmp_path):
+    async with caph(tmp_path, "demo", f"--picture={tmp_path}/absent/demo.svg") as demo:
+        assert "is not a file name in a folder that exists" in await rest_of_output(demo)
+    assert demo.returncode == 2
 
 
 async def test_a_node_follows_its_cni_and_its_server_and_can_be_drained(sandbox):
