@@ -153,3 +153,17 @@ async def test_a_standby_takes_over_in_mid_install(world, life, fate):
         assert await leader.exited() == 1
     await ends_well(life)
     assert life.host.resets == ["hw"]
+
+
+async def test_watches_that_have_failed_for_good_are_started_again(world):
+    """Refused for long enough, kopf gives up, as it does when an API server is slow to start."""
+    role = world.handle("ClusterRole", "caph-manager-role")
+    rules = await role.field("rules")
+    no_watch = [rule | {"verbs": [verb for verb in rule["verbs"] if verb != "watch"]} for rule in rules]
+    await role.patch({"rules": no_watch})
+    try:
+        await world.controller.restart()
+        await eventually(lambda: "escalating" in world.controller.log)
+    finally:
+        await role.patch({"rules": rules})
+    await world.cluster()
