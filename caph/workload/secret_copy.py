@@ -17,15 +17,16 @@ def contents(cluster: HetznerCluster, source: Secret, with_robot: bool) -> dict[
     """The entries of each copy, by its name. None takes an entry out."""
     reference, endpoint = cluster.spec.hetzner_secret_ref, cluster.spec.control_plane_endpoint
     keys, network = reference.key, cluster.status.network_status
-    token = source.text(keys.hcloud_token)
-    user = source.text(keys.hetzner_robot_user) if with_robot else None
-    password = source.text(keys.hetzner_robot_password) if with_robot else None
-    entries = {keys.hcloud_token: token, keys.hetzner_robot_user: user, keys.hetzner_robot_password: password}
+    # For each key in Hetzner's charts, the user's. An empty one is how to say that there is no such entry.
+    charts = {"robot-user": keys.hetzner_robot_user, "robot-password": keys.hetzner_robot_password}
+    charts = {theirs: key for theirs, key in charts.items() if key}
+    entries = {key: source.text(key) if with_robot else None for key in charts.values()}
+    charts["token"], entries[keys.hcloud_token] = keys.hcloud_token, source.text(keys.hcloud_token)
     if cluster.spec.network and network and network.id:
         entries["network"] = str(network.id)
     if endpoint and endpoint.host:
         entries |= {"apiserver-host": endpoint.host, "apiserver-port": str(endpoint.port)}
-    standard = {"token": token, "robot-user": user, "robot-password": password}
+    standard = {theirs: entries[key] for theirs, key in charts.items()}
     return {reference.name: entries} | {_HCLOUD: entries | standard}
 
 

@@ -45,6 +45,16 @@ async def test_a_node_that_comes_before_its_machine_has_a_provider_id_is_initial
     assert await node.field("spec.providerID") == f"hcloud://{machine.server.id}"
 
 
+async def test_a_server_that_was_transferred_to_the_project_is_found_by_its_old_id(world):
+    old = world.project.servers.pop(world.project.add_server("old").id)
+    for number in range(60):
+        world.project.add_server(f"newer-{number}")
+    site = await serve(world, "ccm", network=False)
+    await site.join("first")
+    world.project.servers[old.id] = old
+    await (await site.register("old", provider_id=f"hcloud://{old.id}")).initialized()
+
+
 async def test_a_node_does_not_get_the_id_of_an_earlier_server_of_its_name(world):
     site = await serve(world, "ccm")
     old = await site.join("pool-1")

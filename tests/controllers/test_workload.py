@@ -98,9 +98,9 @@ async def test_an_unreachable_cluster_says_so_delays_no_other_and_is_caught_up_w
 
 
 @pytest.mark.world(speed=1)
-async def test_a_flood_of_made_up_nodes_drains_no_budget_and_delays_no_other_cluster(world):
+async def test_a_flood_of_made_up_nodes_drains_no_budget_and_delays_no_real_node(world):
     site = await serve(world, "run")
-    other = await world.cluster("other", workload=True)
+    other, real = await world.cluster("other", workload=True), await site.join("real")
     world.project.requests.clear()
     claims = {"ready": False, "labels": {"instance.hetzner.cloud/provided-by": "cloud"}}
     flood = [
@@ -109,6 +109,9 @@ async def test_a_flood_of_made_up_nodes_drains_no_budget_and_delays_no_other_clu
     await flood[-1].event("LookupsRationed")
     world.project.add_server("by-hand")
     await (await other.register_node("by-hand")).initialized()
+    world.project.delete_server(real.server)
+    await real.set_ready("Unknown")
+    await real.gone()
     assert len(world.project.requests) < len(flood)
 
 
@@ -187,6 +190,20 @@ async def test_credentials_are_copied_only_when_something_needs_them(world):
     assert not await copy.exists()
     await site.cluster.patch_spec({"skipCreatingHetznerSecretInWorkloadCluster": False})
     await has("token", rotated)
+
+
+async def test_empty_names_for_the_robot_keys_leave_the_copys_robot_login_alone(world):
+    site = await serve(world, "run")
+    keys = {"hetznerRobotUser": "", "hetznerRobotPassword": ""}
+    await site.cluster.patch_spec({"hetznerSecretRef": {"key": keys}})
+    await site.cluster.wait(
+        lambda obj: obj["status"]["conditions"][0]["observedGeneration"] == obj["metadata"]["generation"]
+    )
+    kube = site.workload.kube.within("kube-system")
+    copy = Handle.of(kube, await kube.create(secret("hcloud", {"robot-user": "theirs"})))
+    await install(site.workload, "ccm")
+    await copy.wait(lambda obj: "token" in obj["data"])
+    assert decode(await copy.field("data.robot-user")) == "theirs"
 
 
 @pytest.mark.world(speed=200)

@@ -37,6 +37,7 @@ class _History:
     changed: float = -math.inf
     power_read: float = -math.inf
     off: bool = False
+    genuine: bool = False
 
 
 class NodeController:
@@ -73,11 +74,12 @@ class NodeController:
         if not node.spec.provider_id and not node.has_taint(UNINITIALIZED):
             message = "Its kubelet needs --cloud-provider=external. Set that, and let the Node register anew."
             raise NotServed("CloudProviderNotExternal", message)
-        found = await self._finder.find(node, history.arrived)
+        found = await self._finder.find(node, history.arrived, history.genuine)
+        history.genuine = True
         if isinstance(found.server, RobotServer):
             self._proven.add(self._context.setup.robot)
         if await self._is_outdated(node, found.server, history):
-            found = await self._finder.find(node, history.arrived)
+            found = await self._finder.find(node, history.arrived, genuine=True)
         listed = await self._addresses(node, found, history.arrived)
         if self._context.setup.manages_nodes:
             await self._write(node, found, listed, history)

@@ -79,12 +79,15 @@ class Finder:
         self._cloud_looks = Ration(60, 10)
         self._robot_looks = Ration(10, 90)
 
-    async def find(self, node: Node, since: float) -> Found:
-        """The Node's server. `since` is when we first saw the Node: older readings may not know it."""
+    async def find(self, node: Node, since: float, genuine: bool = False) -> Found:
+        """The Node's server. `since` is when we first saw the Node: older readings may not know it.
+
+        A Node whose server we once found is `genuine`, and made-up ones must not delay its end.
+        """
         inventory = self._context.inventory
         named = inventory.machine_named(node.name)
         if provider_id := node.spec.provider_id or (named and named.spec.provider_id):
-            server = await self._by_id(node, provider_id, since)
+            server = await self._by_id(node, provider_id, since, genuine)
         else:
             server = await self._by_name(node.name, since)
         machine = inventory.machine_on(server)
@@ -97,10 +100,10 @@ class Finder:
             raise NotServed("ServerTaken", message)
         return Found(server, machine)
 
-    async def _by_id(self, node: Node, provider_id: str, since: float) -> AnyServer:
+    async def _by_id(self, node: Node, provider_id: str, since: float, genuine: bool) -> AnyServer:
         server: AnyServer | None
         if id := cloud_id(provider_id):
-            server = await self._cloud_server(node, id, since)
+            server = await self._cloud_server(node, id, since, genuine)
         elif number := server_number(provider_id):
             server = await self._robot_server(node, number, since)
         elif provider_id.startswith("k3s://"):
@@ -117,17 +120,19 @@ class Finder:
         kind = ServerGone if PROVIDED_BY in node.metadata.labels else NotServed
         raise kind(NOT_FOUND, f"Hetzner has no server {provider_id} for this cluster's credentials.")
 
-    async def _cloud_server(self, node: Node, id: int, since: float) -> Server | None:
+    async def _cloud_server(self, node: Node, id: int, since: float, genuine: bool) -> Server | None:
         servers = self._context.setup.project.servers
         if server := await servers.get(id):
             return server
         if servers.was_deleted(id):
             return None
-        if PROVIDED_BY in node.metadata.labels:
+        if PROVIDED_BY not in node.metadata.labels:
+            await self._cloud_looks.look_after(since, servers.read_newest)
+            if server := servers.store.get(id):
+                return server
+        if not genuine:
             self._cloud_looks.take()
-            return await servers.fresh(id, _RECENT)
-        await self._cloud_looks.look_after(since, servers.read_newest)
-        return servers.store.get(id)
+        return await servers.fresh(id, _RECENT)
 
     async def _robot_server(self, node: Node, number: int, since: float) -> RobotServer | None:
         robot = self._context.setup.robot
