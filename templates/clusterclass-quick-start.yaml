@@ -147,10 +147,6 @@ spec:
       required: false
       schema:
         openAPIV3Schema: {"type": "object", "properties": {"id": {"type": "integer"}, "subnetCidrBlock": {"type": "string"}}}
-    - name: firewallRules
-      required: false
-      schema:
-        openAPIV3Schema: {"type": "array", "items": {"type": "object", "properties": {"description": {"type": "string"}, "direction": {"type": "string"}, "protocol": {"type": "string"}, "port": {"type": "string"}, "cidrs": {"type": "array", "items": {"type": "string"}}, "peers": {"type": "array", "items": {"type": "string"}}}}}
     - name: existingFirewalls
       required: false
       schema:
@@ -199,6 +195,14 @@ spec:
       required: false
       schema:
         openAPIV3Schema: {"type": "boolean", "default": false}
+    - name: firewallRules
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "array", "items": {"type": "object", "properties": {"description": {"type": "string"}, "direction": {"type": "string"}, "protocol": {"type": "string"}, "port": {"type": "string"}, "cidrs": {"type": "array", "items": {"type": "string"}}, "peers": {"type": "array", "items": {"type": "string"}}}}}
+    - name: replaceFirewallRules
+      required: false
+      schema:
+        openAPIV3Schema: {"type": "boolean"}
     - name: installCilium
       required: false
       schema:
@@ -320,17 +324,6 @@ spec:
             - op: add
               path: /spec/template/spec/vSwitch
               valueFrom: {"variable": "vSwitch"}
-    - name: firewallRules
-      enabledIf: "{{ if .firewallRules }}true{{ end }}"
-      definitions:
-        - selector:
-            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
-            kind: HetznerClusterTemplate
-            matchResources: {"infrastructureCluster": true}
-          jsonPatches:
-            - op: add
-              path: /spec/template/spec/firewall/rules
-              valueFrom: {"variable": "firewallRules"}
     - name: existingFirewalls
       enabledIf: "{{ if .existingFirewalls }}true{{ end }}"
       definitions:
@@ -467,6 +460,16 @@ spec:
             - op: add
               path: /spec/template/spec/installImage/swraid
               valueFrom: {"template": "{{ ternary 1 0 .bareMetalWorkerRaidEnabled }}"}
+    - name: firewallRules
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+            kind: HetznerClusterTemplate
+            matchResources: {"infrastructureCluster": true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/firewall/rules
+              valueFrom: {"template": "{{ if not (and .replaceFirewallRules .firewallRules) }}\n- {description: Kubernetes API, port: \"6443\", peers: [loadBalancers, nodes]}\n- {description: etcd, port: \"2379-2380\", peers: [controlPlanes]}\n- {description: kubelet, port: \"10250\", peers: [nodes]}\n- {description: Cilium VXLAN, protocol: udp, port: \"8472\", peers: [nodes]}\n- {description: Cilium WireGuard, protocol: udp, port: \"51871\", peers: [nodes]}\n- {description: Cilium health, port: \"4240\", peers: [nodes]}\n- {description: Cilium health, protocol: icmp, peers: [nodes]}\n- {description: Node ports of Services, port: \"30000-32767\", peers: [loadBalancers]}\n{{ end }}\n{{ range .clusterLoadBalancerExtraServices }}\n- {port: \"{{ .destinationPort }}\", peers: [loadBalancers]}\n{{ end }}\n{{ range .firewallRules }}\n- {{ toJson . }}\n{{ end }}"}
     - name: controlPlaneNode
       definitions:
         - selector:

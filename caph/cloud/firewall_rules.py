@@ -1,13 +1,12 @@
 """Turns a firewall's spec and the cluster's addresses into Hetzner's rules. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from ipaddress import ip_network
+from ipaddress import IPv4Address, ip_network
 
 from caph.api.base import Json
 from caph.api.firewall import FirewallRule
 from caph.errors import Waiting
 
-FULL = "FirewallFull"
 _RANGES_PER_RULE = 100
 _MOST_RULES = 50
 _MOST_RANGES = 500
@@ -26,13 +25,18 @@ def plan(rules: Sequence[FirewallRule], peers: Mapping[str, Iterable[str]]) -> l
             planned.append(common | {side: ranges[start : start + _RANGES_PER_RULE]})
     if count > _MOST_RANGES or len(planned) > _MOST_RULES:
         raise Waiting(
-            FULL,
+            "FirewallFull",
             f"The firewall would need {count} address ranges in {len(planned)} rules, and Hetzner takes"
             f" {_MOST_RANGES} in {_MOST_RULES}. It stays as it is, and no server is added. Join rules"
             " that name the same peers into port ranges, or into port: any.",
             passing=True,
         )
     return planned
+
+
+def stand_ins(count: int) -> list[str]:
+    """Addresses that no machine has, for those to come. No more than it takes to fill any firewall."""
+    return [str(IPv4Address(n)) for n in range(min(count, 2 * _MOST_RANGES))]
 
 
 def same(present: Sequence[Json], planned: Sequence[Json]) -> bool:

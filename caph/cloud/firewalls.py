@@ -14,7 +14,7 @@ from caph.api.cluster import HetznerCluster
 from caph.api.cluster_status import FirewallStatus
 from caph.api.firewall import FirewallRule, FirewallSpec
 from caph.api.machine import HCloudMachine, HCloudMachineSpec, InfraMachine
-from caph.cloud import firewall_rules
+from caph.cloud import firewall_rules, network
 from caph.cloud.scope import Scope
 from caph.errors import Waiting
 from caph.hetzner import ownership
@@ -28,6 +28,7 @@ Wanted = dict[str, list[FirewallRule]]
 
 SYNCED = "FirewallsSynced"
 _LABEL = "caph-firewall"
+_OF_MACHINES = "machines-"
 _ADDRESS_GRACE = 120
 # We cannot know the address that our own connections come from. It is there only during the installation.
 _RESCUE = [FirewallRule(description="caph writes the image", port="22", cidrs=["0.0.0.0/0", "::/0"])]
@@ -69,11 +70,37 @@ async def for_machine(scope: Scope, machine: HCloudMachine) -> list[Firewall]:
     if not keys.keys() <= present.keys():
         message = "The machine's firewall is not there yet: see the HetznerCluster."
         raise Waiting("WaitingForFirewall", message, passing=True)
-    synced = scope.cluster.status.condition(SYNCED)
-    if synced and synced.reason == firewall_rules.FULL and not machine.status.addresses:
-        # It would become a Ready node whose pods no other node hears.
-        raise Waiting(synced.reason, synced.message)
+    if not machine.status.addresses:
+        with wake.untracked():
+            await _check_room(scope, machine)
     return [*(present[key] for key in keys), *await existing(scope, specs)]
+
+
+async def _check_room(scope: Scope, machine: HCloudMachine) -> None:
+    """A server that the rules have no room for would become a Ready node that no other node hears.
+
+    Older machines that have no address yet come first, so that a burst of orders stops in time.
+    """
+    limited = [rules for rules in _wanted(scope).values() if any(rule.peers for rule in rules)]
+    if not limited:
+        return
+    peers, servers = await _peers(scope), await scope.owned(Server)
+    ordered, turn = {server.name for server in servers}, (machine.metadata.creation_timestamp, machine.name)
+    coming = [
+        other
+        for other in scope.manager.machines_of(scope.cluster)
+        if (other.metadata.creation_timestamp, other.name) <= turn
+        and not (other.name in ordered or other.status.addresses or other.deleting)
+        and (not isinstance(other, HCloudMachine) or specs_for(scope.cluster, other.spec))
+    ]
+    each = 2 if lists_ipv6(scope.cluster, any(server.ipv6 and not server.ipv4 for server in servers)) else 1
+    peers["nodes"] += firewall_rules.stand_ins(each * len(coming))
+    peers["controlPlanes"] += firewall_rules.stand_ins(each * sum(map(is_control_plane, coming)))
+    for rules in limited:
+        try:
+            firewall_rules.plan(rules, peers)
+        except Waiting as full:
+            raise Waiting(full.reason, full.message, 30) from None
 
 
 async def existing(scope: Scope, specs: Iterable[FirewallSpec]) -> list[Firewall]:
@@ -118,6 +145,8 @@ async def _remove(scope: Scope, wall: Firewall) -> bool:
         return True
     ours = {server.id for server in await scope.owned(Server)}
     if leaving := [id for id in _applied_servers(current) if id in ours]:
+        if wall.labels[_LABEL].startswith(_OF_MACHINES):
+            return False  # Their machines may be awaiting a restore.
         await _change(scope, wall, "remove_from_resources", "remove_from", leaving)
     return not await is_used_by_others(scope, current) and await scope.project.delete(wall)
 
@@ -164,7 +193,7 @@ def _machine_rules(scope: Scope, machine: HCloudMachine) -> Wanted:
     spec, wanted = machine.spec.firewall, {}
     if spec and spec.rules is not None:
         content = repr([sorted(rule.to_json().items()) for rule in spec.rules])
-        wanted[f"machines-{hashlib.sha256(content.encode()).hexdigest()[:8]}"] = spec.rules
+        wanted[f"{_OF_MACHINES}{hashlib.sha256(content.encode()).hexdigest()[:8]}"] = spec.rules
     if machine.spec.image_url and not machine.spec.provider_id and specs_for(scope.cluster, machine.spec):
         wanted["rescue"] = _RESCUE
     return wanted
@@ -183,12 +212,24 @@ def _hosts_are_known(scope: Scope) -> bool:
     for host in _hosts(scope):
         if host.spec.provider_id and not host.status.addresses:
             # One that stays stuck must not keep new nodes out for good.
-            ready = host.status.condition(conditions.READY)
-            stuck_for = clock.since(ready.last_transition_time or clock.stamp()) if ready else 0
+            changes = [c.last_transition_time for c in host.status.conditions if c.last_transition_time]
+            stuck_for = clock.since(max(changes)) if changes else 0
             if stuck_for < _ADDRESS_GRACE:
                 wake.after(_ADDRESS_GRACE - stuck_for)
                 return False
     return True
+
+
+async def _nat_gateway(scope: Scope) -> list[str]:
+    """Nodes with no public address reach the others' from that of the default route's server."""
+    private = await network.find(scope)
+    if private is None:
+        return []
+    for route in private.routes:
+        if route.destination == network.DEFAULT_ROUTE:
+            servers = await scope.project.servers.all()
+            return [s.ipv4 for s in servers if s.ipv4 and s.private_ip(private.id) == route.gateway]
+    return []
 
 
 async def _peers(scope: Scope) -> dict[str, list[str]]:
@@ -210,7 +251,7 @@ async def _peers(scope: Scope) -> dict[str, list[str]]:
         if scope.owner.owns(balancer) or any(t.server and t.server.id in ids for t in balancer.targets)
     ]
     return {
-        "nodes": addresses(servers, hosts),
+        "nodes": [*addresses(servers, hosts), *await _nat_gateway(scope)],
         "controlPlanes": addresses(
             [server for server in servers if server.labels.get(ownership.MACHINE_TYPE) == "control_plane"],
             [host for host in hosts if is_control_plane(host)],

@@ -95,7 +95,8 @@ def _check_subnet(scope: Scope, network: Network, wanted: Subnet) -> None:
         problem = f"cannot be had: it or {network} belongs to another cluster"
     else:
         return
-    raise Waiting("SubnetUnavailable", f"The subnet {wanted.ip_range} {problem}. Choose another.", 300)
+    remedy = "Choose another." if wanted.vswitch_id else "Change that, or recreate the cluster with another."
+    raise Waiting("SubnetUnavailable", f"The subnet {wanted.ip_range} {problem}. {remedy}", 300)
 
 
 async def members(scope: Scope, network: Network) -> list[Server | LoadBalancer]:

@@ -2,6 +2,7 @@
 
 from caph.sandbox.install import documents
 from tests.clusters.running import render, running
+from tests.harness import eventually
 
 
 async def test_the_variables_reach_hetzner(sandbox):
@@ -17,6 +18,7 @@ async def test_the_variables_reach_hetzner(sandbox):
         },
         "vSwitch": {"id": vswitch.id, "subnetCidrBlock": "172.20.8.0/24"},
         "firewallRules": [{"port": "22", "cidrs": ["203.0.113.7/32"]}],
+        "clusterLoadBalancerExtraServices": [{"listenPort": 8132, "destinationPort": 8132}],
         "existingFirewalls": ["office"],
         "hcloudWorkerMachineFallbackTypes": ["cx23"],
         "hcloudWorkerMachineLabels": {"team": "search"},
@@ -30,5 +32,10 @@ async def test_the_variables_reach_hetzner(sandbox):
     (worker,) = [server for server in project.servers.values() if server.labels.get("team") == "search"]
     assert (worker.server_type.name, worker.private_ips[0][:9]) == ("cx23", "172.20.1.")
     assert [subnet.vswitch_id for subnet in company.subnets] == [None, None, vswitch.id]
-    ports = [[rule.port for rule in wall.rules] for wall in project.firewalls_of(worker)]
-    assert sorted(ports) == [[], ["22"]]
+    (ours,) = [wall for wall in project.firewalls_of(worker) if wall.name != "office"]
+    assert len(project.firewalls_of(worker)) == 2
+    assert {"6443", "10250", "8132", "22"} <= {rule.port for rule in ours.rules}
+
+    cluster["spec"]["topology"]["variables"].append({"name": "replaceFirewallRules", "value": True})
+    await management.kube.apply(cluster)
+    await eventually(lambda: {rule.port for rule in ours.rules} == {"8132", "22"})

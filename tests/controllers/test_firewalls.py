@@ -5,6 +5,7 @@ import pytest
 from caph.sandbox.cloud.resources import Target
 from caph.sandbox.robot import root_archive
 from tests.controllers.metal.support import IMAGE_COMMAND
+from tests.controllers.test_networks import borrowing
 from tests.harness import consistently, eventually
 from tests.harness.hosts import ROBOT_CLUSTER, add_host, add_machine
 from tests.harness.services import add_node, add_service
@@ -98,19 +99,43 @@ async def test_the_load_balancer_of_a_service_is_let_in_for_as_long_as_it_exists
     await eventually(lambda: sources(world, "30000-32767") == {api})
 
 
-async def test_a_full_firewall_is_reported_and_no_further_server_is_bought_until_it_has_room(world):
-    fixed = [{"port": "22", "cidrs": [f"192.0.{block}.{n}/32" for n in range(100)]} for block in range(5)]
+async def test_no_more_servers_are_bought_than_the_firewall_has_room_for(world):
+    cidrs = [f"192.0.{n // 100}.{n % 100}/32" for n in range(498)]
+    fixed = [{"port": "22", "cidrs": cidrs[start : start + 100]} for start in range(0, 498, 100)]
     cluster = await world.cluster(spec={"firewall": {"rules": [*fixed, KUBELET]}})
-    first = await cluster.machine("first")
-    await cluster.condition("FirewallsSynced", False, "FirewallFull", says="501")
-    second = await cluster.machine("second", wait=False)
-    await second.condition("Ready", False, "FirewallFull")
-    assert len(world.project.servers) == 1
-    await cluster.condition("Ready", True)
+    await world.controller.kill()
+    machines = [await cluster.machine(f"worker-{n}", wait=False) for n in range(4)]
+    await world.controller.start()
+    for machine in machines[:2]:
+        await machine.provisioned()
+    for machine in machines[2:]:
+        await machine.condition("Ready", False, "FirewallFull")
+    assert len(world.project.servers) == 2
 
+    await cluster.patch_spec({"firewall": {"rules": [*fixed, KUBELET, WEB]}})
+    await cluster.condition("FirewallsSynced", False, "FirewallFull", says="502")
+    await cluster.condition("Ready", True)
     await cluster.patch_spec({"firewall": {"rules": [KUBELET]}})
-    await second.provisioned()
-    await eventually(lambda: sources(world, "10250") == {first.server.ipv4, second.server.ipv4})
+    await eventually(lambda: len(sources(world, "10250")) == 4)
+
+
+async def test_nodes_behind_a_nat_gateway_are_let_in_by_its_public_address(world):
+    company = world.project.add_network("company", "172.20.0.0/16")
+    gateway = world.project.add_server("gateway", network=company)
+    network = borrowing("172.20.1.0/24", natGateway=gateway.private_ips[0])
+    await world.cluster(spec=network | {"firewall": {"rules": [KUBELET]}})
+    await eventually(lambda: sources(world, "10250") == {gateway.ipv4})
+
+
+async def test_a_server_that_awaits_the_restore_of_its_machine_keeps_its_firewall(world):
+    cluster = await world.cluster()
+    machine = await cluster.machine("edge", {"firewall": {"rules": [WEB]}})
+    await world.controller.kill()
+    await machine.patch({"metadata": {"finalizers": None}})
+    await machine.delete()
+    await world.controller.start()
+    await cluster.condition("ServersAccountedFor", False)
+    await consistently(lambda: names(world, machine))
 
 
 @pytest.mark.world(speed=10)

@@ -436,3 +436,11 @@ async def test_an_unreadable_file_is_refused_with_its_cause_and_never_quoted(che
     outcome = await check(text)
     assert (outcome.status, "secret-marker" in outcome.text) == (1, False)
     assert says in outcome.lines("error")[0]
+
+
+async def test_a_firewall_must_admit_every_port_of_a_public_load_balancer(check):
+    firewall = '  firewall: {rules: [{port: "6000-6443", peers: [loadBalancers]}]}\n'
+    text = changed(KEYS, firewall + KEYS).replace("enabled: true", "enabled: false")
+    assert (await check(text)).status == 0
+    extra = text.replace("    port: 6443", "    extraServices: [{listenPort: 1, destinationPort: 8132}]")
+    assert 'Add the rule {port: "8132"' in (await check(extra)).lines("error")[0]
