@@ -43,7 +43,7 @@ test-disruptions: $(INSTALLED) ## Test hour-long outages, leader failover and AP
 	$(BIN)/pytest --numprocesses=4 --maxschedchunk=1 $(DISRUPTIONS)
 
 chaos: $(INSTALLED) ## Fail each Hetzner request and SSH step in each way; ONLY picks runs
-	$(BIN)/python -m tests.chaos '$(ONLY)'
+	$(BIN)/python -m tests.chaos '$(value ONLY)'
 
 bench: $(INSTALLED) ## Measure seconds and Hetzner requests; NAMES picks benchmarks
 	$(BIN)/python -m benchmarks $(NAMES)

@@ -1,6 +1,7 @@
 """The life of a mixed cluster, from its first object to its last deletion."""
 
 import asyncio
+import traceback
 
 from caph.sandbox.robot import Disk
 from tests.chaos.neighbours import Neighbours
@@ -50,6 +51,8 @@ class Life:
             await self.delete()
         except AssertionError as failure:
             return [*self.witness.violations(), f"{self.phase}: {failure}"]
+        except Exception as error:  # Such as a controller that has crashed. It must not end the sweep.
+            return [*self.witness.violations(), f"{self.phase}: {error!r}\n{traceback.format_exc()}"]
         return self.witness.violations()
 
     async def begin(self):
@@ -58,8 +61,8 @@ class Life:
         self.host_object = await add_host(self.world, "host", hints, server=self.host)
         vswitch = {"id": self.neighbours.vswitch.id, "subnetCidrBlock": "10.0.1.0/24"}
         self.cluster = await self.world.cluster(spec=CLUSTER | {"vSwitch": vswitch})
-        (self.network,) = self._ours(self.world.project.networks)
-        (self.api_balancer,) = self._ours(self.world.project.load_balancers)
+        self.network = self._our_only(self.world.project.networks)
+        self.api_balancer = self._our_only(self.world.project.load_balancers)
         self.workload = await self.cluster.connect(initialized=False)
         self.witness.watch(self.workload.kube.within(""), "Node", "Service", "Event")
         await self._join("control-plane")
@@ -121,14 +124,16 @@ class Life:
         await machine.provisioned()
         self.nodes[name] = await machine.join(self.host.hostname if name == "metal" else name)
 
-    def _ours(self, table):
-        return [each for each in table.values() if each not in self.neighbours.resources]
+    def _our_only(self, table):
+        ours = [each for each in table.values() if each not in self.neighbours.resources]
+        assert len(ours) == 1, f"not exactly one: {list(map(str, ours))}"
+        return ours[0]
 
     async def _is_whole(self):
         project = self.world.project
         servers = {name: machine.server for name, machine in self.machines.items() if name != "metal"}
         hosts = [self.host] if "metal" in self.machines else []
-        (firewall,) = self._ours(project.firewalls)
+        firewall = self._our_only(project.firewalls)
         for name, server in servers.items():
             _expect(f"state of {name}", (server.status, server.boots), ("running", 1))
             _expect(f"firewalls of {name}", project.firewalls_of(server), [firewall])

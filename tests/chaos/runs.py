@@ -4,7 +4,6 @@ import hashlib
 import time
 from typing import NamedTuple
 
-from caph.sandbox.errors import SandboxError
 from tests.chaos.life import SPEED, Life
 from tests.chaos.saboteur import Case, Saboteur, Step
 from tests.harness import World
@@ -35,10 +34,7 @@ async def _live(stage, case):
     started = time.monotonic()
     async with World(stage, speed=SPEED) as world, Life(world) as life:
         saboteur = Saboteur(life, case)
-        try:
-            violations = await life.live()
-        except SandboxError as crash:
-            violations = [f"crashed: {crash}"]
+        violations = await life.live()
         log = world.controller.log if violations else ""
     return Outcome(case, saboteur.fired, violations, saboteur.steps, time.monotonic() - started, log)
 

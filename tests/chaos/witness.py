@@ -48,10 +48,6 @@ class Witness:
             with contextlib.suppress(asyncio.CancelledError):
                 await watch
 
-    def ours(self):
-        """The resources in the project that were not there before the life."""
-        return self._in_project() - self._theirs
-
     def violations(self):
         """What must not happen at any time, so it is judged also if the life got stuck."""
         found = {
@@ -81,7 +77,7 @@ class Witness:
         try:
             return await serve()
         finally:
-            self._made |= self.ours()
+            self._made |= self._in_project() - self._theirs
 
     def _duplicates(self):
         for kind in Counter(kind for kind, _ in self._made) - Counter(NEEDED):
