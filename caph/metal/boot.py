@@ -145,6 +145,9 @@ async def _boot_rescue(visit: Visit) -> None:
         refused = isinstance(error, ssh.Stranger)
     if record.hostname:
         await rename(await visit.robot(), record.server, record.hostname)
+    elif not record.unreleased:
+        # An inspection's record may come from a backup, and the server have become a node since.
+        await _check_still_free(visit)
     await visit.hosts.annotate(visit.host, {ALLOW_INSTALL: None})
     last_time, _keys = await activation.last_boot(visit)
     await activation.arm(visit)
@@ -159,6 +162,13 @@ async def _boot_rescue(visit: Visit) -> None:
     else:
         # A system that turns us away is alive, and can shut down cleanly.
         await reset(visit, gently=refused and not record.reboots, **changes)
+
+
+async def _check_still_free(visit: Visit) -> None:
+    server = await (await visit.robot()).fresh(visit.record.server)
+    if server and is_in_use(server):
+        await visit.enter(State.PREPARING)
+        raise Pending("it is in use now")
 
 
 async def rename(robot: Robot, number: int, name: str) -> None:

@@ -10,8 +10,8 @@ from caph.errors import Waiting
 from caph.metal import layout
 from caph.metal.facts import Device, Facts, normal_wwn
 
-# By WWN, the signatures that we left on a disk. None are known while an installation is unfinished.
-Written = Mapping[str, list[str]]
+# By WWN, the signatures that we left on a disk. None for one that we are still installing.
+Written = Mapping[str, list[str] | None]
 
 
 class Refusal(Waiting):
@@ -210,9 +210,9 @@ def _guard_foreign(plan: DiskPlan, ours: Written, facts: Facts) -> None:
 
 
 def _is_ours(disk: Device, ours: Written) -> bool:
-    """One signature is enough, since an image may add partitions at its first boot."""
-    known = ours.get(disk.wwn)
-    return known is not None and (not known or not disk.signatures().isdisjoint(known))
+    """Some signatures may be out of sight, in a stopped array, but none may have been added."""
+    known, found = ours.get(disk.wwn, []), disk.signatures()
+    return known is None or (bool(found) and found.issubset(known))
 
 
 def _guard_kept(spec: InstallImage, facts: Facts, kept: list[Device]) -> None:

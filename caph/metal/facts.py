@@ -64,8 +64,8 @@ class Device(BaseModel):
         return not (self.fstype or self.children)
 
     def signatures(self) -> set[str]:
-        """The UUIDs of the file systems, arrays and volume groups on it."""
-        return {device.uuid for device in self.stack() if device.uuid}
+        """The UUIDs of the file systems, arrays and volumes on it, or their type where they have none."""
+        return {device.uuid or device.fstype for device in self.stack() if device.fstype}
 
     def stack(self) -> Iterator["Device"]:
         """This device and everything on it, each before what it rests on."""

@@ -65,13 +65,12 @@ async def check(claim: Claim) -> None:
     async with claim.in_rescue() as rescue:
         facts = await operations.inspect(rescue, spec)
         await inspection.note_hardware(claim, facts)
-        plan = plan_disks(spec, hints, facts, wipe or "", written.of(host))
+        plan = plan_disks(spec, hints, facts, wipe or "", written.ours(host, claim.record))
         operations.require_image(spec, facts)
         order = await _order(claim)
         await _check_health(claim, rescue, plan)
-        await claim.announce(**entering(State.INSTALLING), wipe=wipe, install_begun=True)
-        if hints and hints.rule:
-            await written.begin(claim, plan.disks)
+        ruled = [disk.wwn for disk in plan.disks] if hints and hints.rule else []
+        await claim.announce(**entering(State.INSTALLING), wipe=wipe, install_begun=True, ruled_disks=ruled)
         erased = ", ".join(dict.fromkeys(map(str, plan.disks + plan.wiped)))
         claim.manager.events.normal(claim.machine, "Installing", f"{claim} is installed. Erasing {erased}.")
         await jobs.ensure(rescue, operations.install_job(_job_name(claim), order, plan))
@@ -111,7 +110,7 @@ async def install(claim: Claim) -> None:
     async with claim.in_rescue() as rescue:
         progress = _ended(await jobs.progress(rescue, _job_name(claim)))
         if progress.state != "new":
-            await written.complete(claim, rescue)
+            await written.note(claim, rescue)
     if progress.state == "new":  # We stopped between the record and the start.
         await claim.enter(State.CHECKING)
     elif progress.state == "failed":

@@ -9,7 +9,7 @@ from functools import lru_cache
 from ipaddress import IPv4Network
 from typing import Any, ClassVar, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from caph import clock
 from caph.api.base import Model, Resource
@@ -110,6 +110,8 @@ class Record(Model):
     installs: int = 0
     wipe: str | None = None
     install_begun: bool = False
+    # The WWNs of the disks that a rule chose for the latest try.
+    ruled_disks: list[str] = Field(default_factory=list)
     # Set once the new system is on disk. If its keys are unknown, we know it by its hostname.
     installed: bool = False
     host_keys: list[str] | None = None

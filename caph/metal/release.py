@@ -53,7 +53,7 @@ async def _stop_over_ssh(claim: Claim) -> bool:
 async def _stop_by_rescue(claim: Claim) -> None:
     host = claim.find_host()
     if host and host.spec.maintenance_mode:
-        message = f"{claim} is in maintenance mode, so it is not reset. Its kubelet may still run."
+        message = f"{claim} is in maintenance mode, so it is not reset, and {_left_running(claim)}."
         return claim.manager.events.warning(host, "KubeletNotStopped", message)
     await activation.arm(claim)
     try:
@@ -66,9 +66,15 @@ async def _stop_by_rescue(claim: Claim) -> None:
     return await claim.save(armed=False)  # The activation is for the boot that is now under way.
 
 
+def _left_running(claim: Claim) -> str:
+    membership = claim.record.vswitch
+    address = f", at the address {membership.address} that another host may now get" if membership else ""
+    return f"its kubelet may still run{address}"
+
+
 async def abandon(claim: Claim, obstacle: Exception) -> None:
     """The server keeps its mark in Robot, so that its next installation needs consent."""
-    message = f"{claim} is freed without a complete release, and its kubelet may still run: {obstacle}"
+    message = f"{claim} is freed without a complete release, and {_left_running(claim)}: {obstacle}"
     claim.manager.events.warning(claim.find_host() or claim.machine, "ReleaseIncomplete", message)
     await claim.finish()
 

@@ -78,6 +78,9 @@ async def _assign(claim: Claim, spec: VSwitchSpec, vlan: int, network: str) -> M
         others = claim.manager.cache(HetznerBareMetalMachine).all()
         records = filter(None, map(Record.if_readable, others))
         taken = {r.vswitch.address for r in records if r.vswitch and r.vswitch.id == spec.id}
+        # A machine whose record is damaged or lost still shows its address.
+        fellows = claim.manager.machines_of(claim.hetzner_cluster())
+        taken.update(filter(None, (machine.address_in(spec.subnet_cidr_block) for machine in fellows)))
         address = choose_address(spec.subnet_cidr_block, claim.record.server, taken)
         membership = Membership(
             id=spec.id, address=address, subnet=spec.subnet_cidr_block, vlan=vlan, network=network
@@ -90,9 +93,8 @@ def recover(claim: Claim) -> Membership | None:
     """What the status still tells of a record that was lost. We cannot know who attached the host."""
     hetzner_cluster = claim.manager.hetzner_cluster_of(claim.machine)
     spec = hetzner_cluster.spec.v_switch if hetzner_cluster else None
-    for entry in claim.machine.status.addresses or []:
-        if spec and entry.type == "InternalIP":
-            return Membership(id=spec.id, address=entry.address, subnet=spec.subnet_cidr_block)
+    if spec and (address := claim.machine.address_in(spec.subnet_cidr_block)):
+        return Membership(id=spec.id, address=address, subnet=spec.subnet_cidr_block)
     return None
 
 

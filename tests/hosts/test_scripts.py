@@ -63,7 +63,8 @@ async def download_all(guest, rescue):
 async def start_vswitch(guest, seen):
     """Do what systemd would with the installed unit, twice. The guest's kernel makes the interface."""
     unit = "etc/systemd/system/multi-user.target.wants/caph-vswitch.service"
-    find = f"program=.$(sed -n s/^ExecStart=//p {unit}); test -x $program; cat $program"
+    # The program is in the guest's own /usr, which the new system borrowed for its post-install script.
+    find = f"program=$(sed -n s/^ExecStart=//p {unit}); test -x $program; cat $program"
     script = (await read_installed(guest, "/dev/sda3", find)).encode() + b"\n"
     await guest.run("ip route replace default dev eth0")
     async with guest.rescue() as rescue:

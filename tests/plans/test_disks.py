@@ -373,7 +373,10 @@ USED = disk("a", part("sda1", fstype="ext4", uuid="one"), part("sda2", fstype="x
     [
         (USED, {}),
         (USED, {"0x5a": ["replaced since"], "0x5b": ["one"]}),
-        (disk("a", part("sda1")), {}),
+        (USED, {"0x5a": ["one"]}),
+        (USED, {"0x5a": []}),
+        (disk("a", USED.children[0], part("sda2", fstype="ceph_bluestore")), {"0x5a": ["one"]}),
+        (disk("a", part("sda1")), {"0x5a": []}),
         (disk("a", fstype="crypto_LUKS"), {}),
     ],
 )
@@ -383,6 +386,6 @@ def test_a_rule_erases_the_data_of_others_only_with_consent(used, ours):
     assert plan_disks(spec(), rule(), facts, "0x5A", ours).disks == [used]
 
 
-@pytest.mark.parametrize("signatures", [["one"], []], ids=["finished", "unfinished"])
+@pytest.mark.parametrize("signatures", [["one", "two", "out of sight"], None], ids=["finished", "unfinished"])
 def test_a_rule_erases_what_we_wrote(signatures):
     assert plan_disks(spec(), rule(), Facts(disks=[USED]), "", {"0x5a": signatures}).disks == [USED]

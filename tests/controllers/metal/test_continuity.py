@@ -279,7 +279,7 @@ async def test_what_the_go_provider_installed_is_adopted_and_later_released(worl
     }
     await recreate(machine, {"metadata": metadata, "spec": {} if has_provider_id else {"providerID": None}})
     reference = {"apiVersion": INFRASTRUCTURE, "kind": machine.kind, "name": machine.name}
-    metadata = {"ownerReferences": [await machine.reference()]}
+    metadata = {"ownerReferences": [await machine.reference()], "annotations": None}
     await recreate(host, {"metadata": metadata, "spec": {"status": stored, "consumerRef": reference}})
     await world.controller.start()
 

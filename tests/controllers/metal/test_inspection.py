@@ -1,5 +1,7 @@
 """Hosts without copying WWNs: inspections, and disks that a rule selects."""
 
+import json
+
 import pytest
 
 from caph.sandbox.robot import Disk, Quirks
@@ -101,6 +103,32 @@ async def test_an_inspection_needs_credentials_and_for_a_server_in_use_consent(w
     await ended(host)
     assert (activity(host.server), host.server.name) == (ONE_RESET, "bm-lost-machine")
     assert len(world.account.keys) == 1
+
+
+async def test_an_old_record_reboots_no_server_that_has_become_a_node_since(world, cluster):
+    server = world.account.add_host("bm-node", disks=[running_disk(world)])
+    old = {
+        "server": server.number,
+        "state": "registering",
+        "since": "2020-01-01T00:00:00Z",
+        "ipv4": server.ip,
+    }
+    restored = {INSPECT: cluster.name, INSPECTION: json.dumps(old)}
+    host = await add_host(world, server=server, metadata={"annotations": restored})
+    await blocked(host, "HostNotReleased")
+    assert (world.account.requests.writes, activity(server)) == ([], UNTOUCHED)
+
+
+async def test_an_unfinished_installation_is_no_consent_to_erase_what_comes_later(world, cluster):
+    disk = Disk()
+    host = await add_host(world, spec=by_rule(), disks=[disk])
+    host.server.commands.drop("*install-1*setsid*", count=None)
+    first = await add_machine(cluster, "first", wait=False)
+    await first.event("Installing")
+    await first.delete()
+    disk.with_data()
+    await add_machine(cluster, "second", wait=False)
+    await blocked(host, "ForeignDataOnDisk")
 
 
 async def test_a_request_on_a_claimed_host_is_dropped(world, cluster):
