@@ -144,6 +144,7 @@ async def rest(world, proxy) -> tuple[int, int]:
     world.project.requests.clear()
     writes = len(world.writes()) + proxy.writes
     await asyncio.sleep(3600 / REST_SPEED)
+    assert world.project.requests.matching("GET /servers"), "A process that makes no audit proves nothing."
     await fast.kill()
     world.project.timings.read = TIMINGS.read
     return len(world.project.requests), len(world.writes()) + proxy.writes - writes

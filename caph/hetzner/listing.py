@@ -45,6 +45,8 @@ class Listing(Generic[R]):
         self._reading = asyncio.Lock()
         self._listed = -math.inf
         self._doubted = -math.inf
+        # Listings have left no gap below this ID.
+        self._newest = 0
         self._seen: dict[int, float] = {}
         self._absent: set[int] = set()
         # When Hetzner accepted our deletion. Once such a resource is absent, that is for good.
@@ -61,7 +63,7 @@ class Listing(Generic[R]):
         if self._listed <= oldest:
             async with self._reading:
                 if self._listed <= oldest:
-                    await self._walk(0)
+                    await self._list_all()
         wake.after(self._listed + self._period - clock.now())
 
     async def all(self, max_age: float | None = None) -> list[R]:
@@ -85,13 +87,14 @@ class Listing(Generic[R]):
             async with self._reading:
                 if not self._knows(id, oldest):
                     asked, self._asked = self._asked | {id}, set()
-                    await self._read(asked)
+                    if failure := (await self._read(asked)).get(id):
+                        raise failure
         return self.store.get(id)
 
     async def read_newest(self) -> None:
-        """Lists only as far as the newest resource that we know: one page, however large the project."""
+        """Lists only what is newer than the last listing: usually one page, however large the project."""
         async with self._reading:
-            await self._walk(max(self.store.known_keys(), default=0))
+            await self._walk(self._newest)
 
     async def confirmed(self, id: int) -> R | None:
         """From the cache, but None only if Hetzner confirms that it is gone."""
@@ -159,15 +162,22 @@ class Listing(Generic[R]):
 
     async def _poll(self, ids: set[int]) -> None:
         async with self._reading:
-            await self._read(ids)
+            failures = await self._read(ids)
+        if failures.keys() == ids:
+            raise failures[min(ids)]
 
-    async def _read(self, ids: set[int]) -> None:
-        started = clock.now()
+    async def _read(self, ids: set[int]) -> dict[int, CloudError]:
+        """Returns the reads of single resources that failed: one that is broken holds up no other."""
+        started, failures = clock.now(), {}
         if len(ids) > self._cost(ids):
             await self._walk(min(ids))
         for id in sorted(ids):
             if not self._knows(id, math.nextafter(started, 0)):
-                await self._read_one(id)
+                try:
+                    await self._read_one(id)
+                except CloudError as error:
+                    failures[id] = error
+        return failures
 
     async def _read_one(self, id: int) -> None:
         noun, started = self.kind.noun, clock.now()
@@ -180,30 +190,43 @@ class Listing(Generic[R]):
         else:
             self.record(reply[noun], started)
 
-    async def _walk(self, lowest: int) -> None:
-        """Lists from the newest resource down to the ID `lowest`."""
+    async def _list_all(self) -> None:
+        """What one walk may have missed could be unknown to us, and a caller may be about to create it."""
+        started = clock.now()
+        if gaps := await self._walk(0):
+            again = await self._walk(0)
+            if any(max(a.start, b.start) < min(a.stop, b.stop) for a in gaps for b in again):
+                raise CloudError(f"list {self.kind.collection()}", "conflict", "they keep changing")
+        self._listed = max(self._listed, started)
+
+    async def _walk(self, lowest: int) -> list[range]:
+        """Lists from the newest down to the ID `lowest`, and returns the IDs that it may have missed.
+
+        Newest first, a resource can slip between two pages only if the total shrinks meanwhile.
+        """
         started, collection = clock.now(), self.kind.collection()
-        totals: list[int] = []
+        ids: list[int] = []
+        gaps, total = [], 0
         async for page in pages(self._api, collection, {"sort": "id:desc"}):
-            ids = [self.record(item, started).id for item in page[collection]]
-            totals.append(page["meta"]["pagination"]["total_entries"] or 0)
+            found = [self.record(item, started).id for item in page[collection]]
+            before, total = total, page["meta"]["pagination"]["total_entries"] or 0
+            if ids and total < before:
+                gaps.append(range(max(found, default=0) + 1, ids[-1]))
+            ids += found
             if not page["meta"]["pagination"]["next_page"]:
                 lowest = 0
             elif ids and ids[-1] <= lowest:
+                lowest = ids[-1]
                 break
-        # Newest first, a page can slip only if the total shrinks meanwhile.
-        if totals == sorted(totals):
-            self._evict(lowest, started)
-        elif lowest == 0:
-            # What slipped may be something that we have never seen, and a caller may be about to create it.
-            await self._walk(0)
-            return
-        if lowest == 0:
-            self._listed = started
+        self._evict(lowest, gaps, started)
+        if not any(gaps) and lowest <= self._newest:
+            self._newest = max(ids, default=self._newest)
+            self._listed = self._listed if lowest else started
+        return list(filter(None, gaps))
 
-    def _evict(self, lowest: int, listed: float) -> None:
+    def _evict(self, lowest: int, gaps: list[range], listed: float) -> None:
         for id, seen in list(self._seen.items()):
-            if id < lowest or seen >= listed:
+            if id < lowest or seen >= listed or any(id in gap for gap in gaps):
                 continue
             if id in self._deleted and id not in self._absent:
                 self.record_absent(id, listed)

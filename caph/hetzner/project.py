@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -71,7 +71,8 @@ class Project:
         if body.get("networks"):
             await self._joining.take_turn()
         try:
-            reply = await self.api.request(what, "POST", f"/{kind.collection()}", body, stock=stock)
+            with _doubting_if_cancelled(listing):
+                reply = await self.api.request(what, "POST", f"/{kind.collection()}", body, stock=stock)
         except CloudError as error:
             if error.sent and error.code in errors.BUSY:
                 self._joining.slow_down()
@@ -132,17 +133,36 @@ class Project:
         listing = self.listing(type(resource))
         async with self._lock(resource):
             edit = Edit(self.api, resource)
-            try:
+            with _doubting_if_cancelled(listing):
                 try:
                     yield edit
-                finally:
-                    await edit.settle()
-            finally:
-                if edit.touched:
-                    await listing.reread(resource.id)
+                except Exception:
+                    await _finish(edit, listing, resource)
+                    raise
+                await _finish(edit, listing, resource)
 
     def _lock(self, resource: CloudResource) -> asyncio.Lock:
         return self._locks.setdefault((resource.noun, resource.id), asyncio.Lock())
+
+
+@contextlib.contextmanager
+def _doubting_if_cancelled(listing: Listing[Any]) -> Iterator[None]:
+    """A write goes on at Hetzner when the job that sent it is stopped."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        listing.doubt()
+        raise
+
+
+async def _finish(edit: Edit, listing: Listing[Any], resource: CloudResource) -> None:
+    try:
+        await edit.settle()
+    except CloudError:
+        await listing.reread(resource.id)
+        raise
+    if edit.touched:
+        await listing.reread(resource.id)
 
 
 def _path(resource: CloudResource) -> str:

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 
 import hcloud
 import requests
-from requests.adapters import HTTPAdapter
 
 from caph import clock
 from caph.api.base import Json
 from caph.hetzner import errors, metrics
 from caph.hetzner.backoff import Backoff
 from caph.hetzner.errors import CloudError
+from caph.hetzner.tls import SharedTrust
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Budget:
         limit, remaining = (response.headers.get(f"RateLimit-{name}", "") for name in ("Limit", "Remaining"))
         if limit.isdigit() and remaining.isdigit():
             self.limit, self._remaining, self._read_at = int(limit), int(remaining), clock.now()
-            metrics.BUDGET.labels(self._project).set(self._remaining)
+            metrics.BUDGET.labels(self._project).set_function(lambda: self.remaining)
             metrics.BUDGET_LIMIT.labels(self._project).set(self.limit)
 
 
@@ -80,7 +80,7 @@ class Transport:
         base._retry_max_retries = 0  # Its retries would send a create twice.
         base._session.auth = lambda request: request  # Or else a .netrc file would replace the token.
         base._session.hooks["response"].append(self.budget.read)
-        base._session.mount(endpoint, HTTPAdapter(pool_maxsize=_THREADS))
+        base._session.mount(endpoint, SharedTrust(pool_maxsize=_THREADS))
 
     async def request(
         self,

@@ -67,7 +67,7 @@ async def test_alerts_follow_the_controller(world, prometheus):
     await eventually(partial(active, "CaphObjectStuck"))
     await machine.delete()
 
-    world.project.budget.remaining = 200
+    world.project.budget.remaining = 40
     await world.cluster("thrifty", wait=False)
     await eventually(partial(active, "CaphBudgetLow"))
 
