@@ -48,6 +48,10 @@ def _fitting_status(kind: type[Resource], body: Mapping[str, object]) -> Json:
     return fitting
 
 
+def _version(resource: Resource) -> int:
+    return int(resource.metadata.resource_version)
+
+
 def _same(old: Resource, new: Resource) -> bool:
     version = {"resource_version": new.metadata.resource_version}
     return old.model_copy(update={"metadata": old.metadata.model_copy(update=version)}) == new
@@ -62,8 +66,11 @@ class Cache(Store[Key, T], Generic[T]):
         self.kind = kind
         self.unreadable: set[str] = set()
 
-    def observe(self, body: Mapping[str, object], deleted: bool = False) -> None:
-        """Takes in a watch event. Events are in order only for each UID, and our own writes overtake them."""
+    def observe(self, body: Mapping[str, object], deleted: bool = False, listed: bool = False) -> None:
+        """Takes in a watch event. Events are in order only for each UID, and our own writes overtake them.
+
+        What was `listed` is right even if its version has gone backwards, as after a restore of etcd.
+        """
         try:
             resource = parse(self.kind, body)
         except ValidationError as error:
@@ -75,7 +82,7 @@ class Cache(Store[Key, T], Generic[T]):
         if deleted:
             if cached and cached.metadata.uid == resource.metadata.uid:
                 self.drop(resource.key)
-        elif not cached or int(resource.metadata.resource_version) >= int(cached.metadata.resource_version):
+        elif listed or not cached or _version(resource) >= _version(cached):
             self.put(resource.key, resource)
 
     def evict(self, before: Iterable[T], listed: set[str]) -> None:

@@ -32,6 +32,14 @@ class KubeError(Waiting):
         self.status = status
 
 
+class PlainRefusal(KubeError):
+    """From a proxy, or for an API group that is not installed. Even a 404 says nothing of any object."""
+
+    def __init__(self, http_status: int, message: str) -> None:
+        super().__init__(0, message)
+        self.http_status = http_status
+
+
 def path(kind: type[Resource], namespace: str | None = None, name: str | None = None) -> str:
     root = "/apis/" if "/" in kind.api_version else "/api/"
     scope = f"/namespaces/{namespace}" if namespace and kind.namespaced else ""
@@ -84,7 +92,10 @@ class Kube:
                 self._turns,
                 await self._open(method, path, body, query, headers, _TIMEOUT) as response,
             ):
-                reply = json.loads(await _read(response))
+                text = await _read(response)
+            if not response.ok and response.content_type != JSON:
+                raise PlainRefusal(response.status, f"{method} {path} was refused: HTTP {response.status}")
+            reply = json.loads(text)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise KubeError(0, f"{method} {path} got no answer: {type(error).__name__} {error}") from None
         if not response.ok:

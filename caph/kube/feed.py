@@ -8,7 +8,7 @@ from typing import Any
 
 from caph.api.core import Secret
 from caph.kube.cache import Cache
-from caph.kube.client import METADATA_ONLY, KubeError, path
+from caph.kube.client import METADATA_ONLY, KubeError, PlainRefusal, path
 from caph.kube.secrets import SELECTOR
 from caph.kube.watches import Watches
 
@@ -20,7 +20,7 @@ _CENSUS_SECONDS = 60
 class Feed:
     def __init__(self, caches: Iterable[Cache[Any]], kubeconfig: str | None, namespace: str | None) -> None:
         self.filled = asyncio.Event()
-        self._caches = sorted(caches, key=lambda cache: cache.kind is not Secret)
+        self._caches = list(caches)
         self._kubeconfig = kubeconfig
         self._namespace = namespace
 
@@ -41,8 +41,9 @@ class Feed:
             try:
                 await cache.kube.request("GET", url, query={"limit": 1}, accept=METADATA_ONLY)
             except KubeError as error:
-                # Secrets are always served, so without them it is the API server that is gone.
-                if not self.filled.is_set() or cache.kind is Secret:
+                if (error.http_status if isinstance(error, PlainRefusal) else error.status) not in (403, 404):
+                    raise
+                if not self.filled.is_set():
                     error.message += ". Our CRDs and Cluster API's must be installed and readable."
                     raise
             else:
@@ -52,13 +53,23 @@ class Feed:
     async def _follow(self, caches: list[Cache[Any]]) -> None:
         """Returns when the watches end, or a CRD has come or gone, which kopf does not notice."""
         async with Watches(caches, self._kubeconfig, self._namespace) as watches:
-            while watches.running and caches == await self._served():
-                watches.interrupted.clear()
-                if all([await self._count(cache) for cache in caches]):
-                    self.filled.set()
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(watches.interrupted.wait(), _CENSUS_SECONDS)
-                    await asyncio.sleep(1)  # One census will do for all of a listing's objects.
+            while watches.running:
+                try:
+                    if caches != await self._served():
+                        return
+                    await self._take_census(caches, watches.interrupted)
+                except KubeError as error:
+                    log.warning(error.message)
+                    await asyncio.sleep(2)
+
+    async def _take_census(self, caches: list[Cache[Any]], interrupted: asyncio.Event) -> None:
+        """Returns when the next one is due."""
+        if all([await self._count(cache) for cache in caches]):
+            self.filled.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(interrupted.wait(), _CENSUS_SECONDS)
+            await asyncio.sleep(1)  # One census will do for all of a listing's objects.
+            interrupted.clear()
 
     async def _count(self, cache: Cache[Any]) -> bool:
         """Evicts what is gone, and says whether all that exists is cached.

@@ -72,17 +72,10 @@ class Mirror(Cache[T], Generic[T]):
             self._check_room(len(listed) + len(page["items"]) + page["metadata"].get("remainingItemCount", 0))
             for item in page["items"]:
                 listed.add(item["metadata"]["uid"])
-                self._take_listed(item)
+                self.observe(item, listed=True)
                 await asyncio.sleep(0)
         self.evict(before, listed)
         return page["metadata"]["resourceVersion"]
-
-    def _take_listed(self, item: Json) -> None:
-        # After a restore of etcd, versions go backwards. A listing is right even so.
-        metadata = item["metadata"]
-        if cached := self.peek((metadata.get("namespace", ""), metadata["name"])):
-            cached.metadata.resource_version = "0"
-        self.observe(item)
 
     async def _watch(self, version: str) -> None:
         while True:
