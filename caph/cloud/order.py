@@ -23,7 +23,10 @@ async def place(scope: Scope, machine: HCloudMachine, owners: Owners) -> Server:
     """Orders the server: of the machine's type, or else of the first fallback that can be had."""
     body = await build(scope, machine, owners)
     obstacles = []
-    for server_type in await server_types(scope, machine.spec):
+    types = await server_types(scope, machine.spec)
+    if unknown := unlisted(machine.spec, types):
+        scope.manager.events.warning(machine, unknown.reason, unknown.message)
+    for server_type in types:
         try:
             check_offered(server_type, body["location"])
             return await _create(scope, body | {"server_type": server_type.name})
@@ -80,16 +83,32 @@ def labels(scope: Scope, machine: HCloudMachine) -> dict[str, str]:
 
 
 async def server_types(scope: Scope, spec: HCloudMachineSpec) -> list[ServerType]:
-    types = [
-        await scope.project.catalogue.server_type(name) for name in (spec.type, *(spec.fallback_types or ()))
-    ]
+    """The type and its fallbacks, but for any that Hetzner no longer lists."""
+    types, unknown = [], []
+    for name in (spec.type, *(spec.fallback_types or ())):
+        try:
+            types.append(await scope.project.catalogue.server_type(name))
+        except Waiting as obstacle:
+            if obstacle.reason != "ServerTypeNotFound":
+                raise
+            unknown.append(obstacle)
+    if not types:
+        raise unknown[0]
     if others := [t.name for t in types if t.architecture != types[0].architecture]:
         raise Waiting(
             "FallbackTypeUnfit",
-            f"{spec.type} is {types[0].architecture}, and so are its image and what runs on it."
+            f"{types[0].name} is {types[0].architecture}, and so are its image and what runs on it."
             f" Take {', '.join(others)} out of fallbackTypes.",
         )
     return types
+
+
+def unlisted(spec: HCloudMachineSpec, types: list[ServerType]) -> Waiting | None:
+    """Names the types that are passed over, since one may be misspelt."""
+    listed = {server_type.name for server_type in types}
+    names = [name for name in (spec.type, *(spec.fallback_types or ())) if name.lower() not in listed]
+    message = f"Hetzner lists no server type {', '.join(names)}, so it is passed over. Correct or remove it."
+    return Waiting("ServerTypeNotFound", message) if names else None
 
 
 def location(machine: HCloudMachine, owners: Owners) -> str:

@@ -28,6 +28,12 @@ async def test_fallback_types_are_tried_in_turn_and_status_shows_which_was_used(
     assert waiting.server.server_type.name == "cpx22"
 
 
+async def test_a_type_that_hetzner_no_longer_lists_is_passed_over_with_a_warning(world):
+    machine = await (await world.cluster()).machine("worker", {"type": "cx00", "fallbackTypes": ["cx33"]})
+    assert machine.server.server_type.name == "cx33"
+    assert "cx00" in (await machine.event("ServerTypeNotFound"))["message"]
+
+
 async def test_a_fallback_of_another_architecture_is_refused_before_it_is_needed(world):
     machine = await (await world.cluster()).machine("worker", {"fallbackTypes": ["cax11"]}, wait=False)
     await machine.condition("Ready", False, "FallbackTypeUnfit", says="cax11")

@@ -12,6 +12,8 @@ from caph.tools.report import Caution
 
 async def server_type(planned: PlannedCluster, group: MachineGroup, spec: HCloudMachineSpec) -> None:
     types = await order.server_types(planned.scope, spec)
+    if unknown := order.unlisted(spec, types):
+        raise unknown
     places = [group.failure_domain] if group.failure_domain else planned.cluster.spec.control_plane_regions
     found: list[Waiting] = []
     for place in places:
