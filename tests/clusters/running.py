@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import yaml
 
+from caph.sandbox.install import shipped
 from caph.sandbox.objects import decode, merged
 from caph.sandbox.processes import output_of
 from tests.harness import condition, consistently, dig, eventually
@@ -81,13 +82,19 @@ async def assert_bootstrap_data_untouched(sandbox, kube):
 
 
 async def move(source, target):
-    await source.clusterctl("move", f"--to-kubeconfig={target.api.kubeconfig}")
+    """Every object of our kinds must arrive, and none stay."""
+
+    async def ours(kube):
+        kinds = [crd["spec"]["names"]["kind"] for crd in shipped("crds/*.yaml")]
+        return {(kind, obj["metadata"]["name"]) for kind in kinds for obj in await kube.list(kind)}
 
     async def source_is_empty():
-        for kind in ("Cluster", "HetznerCluster", "HCloudMachine", "HetznerBareMetalHost"):
-            assert await source.kube.list(kind) == []
-        return True
+        assert await ours(source.kube) == set()
+        return await source.kube.list("Cluster") == []
 
+    before = await ours(source.kube)
+    await source.clusterctl("move", f"--to-kubeconfig={target.api.kubeconfig}")
+    assert await ours(target.kube) == before
     await eventually(source_is_empty)
 
 
