@@ -17,6 +17,7 @@ PERMANENT_ERROR = "capi.syself.com/permanent-error"
 REBOOT = "capi.syself.com/reboot"
 WIPE_DISK = "capi.syself.com/wipe-disk"
 ALLOW_INSTALL = "caph.cluster.x-k8s.io/allow-install"
+HARDWARE = "caph.cluster.x-k8s.io/hardware"
 PAUSED = "cluster.x-k8s.io/paused"
 REMEDIATE = "cluster.x-k8s.io/remediate-machine"
 

@@ -6,6 +6,7 @@ import pytest
 
 from caph.sandbox.robot import Quirks, Timings
 from tests.controllers.metal.support import (
+    HARDWARE,
     ONE_INSTALL,
     PERMANENT_ERROR,
     REBOOT,
@@ -285,7 +286,7 @@ async def test_maintenance_mode_hands_the_machine_back_and_never_reboots(world, 
     await mark_unhealthy(machine)
     await machine.delete()
     assert activity(host.server) == ONE_INSTALL
-    assert await annotations(host) == {}
+    assert (await annotations(host)).keys() == {HARDWARE}
 
 
 async def test_a_control_plane_host_joins_the_load_balancer_when_it_serves_and_leaves_before_it_stops(

@@ -7,6 +7,7 @@ import pytest
 from caph.sandbox.robot import Disk, Quirks
 from tests.controllers.metal.support import (
     ALLOW_INSTALL,
+    HARDWARE,
     PERMANENT_ERROR,
     UNTOUCHED,
     WIPE_DISK,
@@ -26,7 +27,7 @@ from tests.harness.hosts import RAID, add_host, add_machine
 
 pytestmark = usual_speed
 
-INSPECT, INSPECTION, HARDWARE = (f"caph.cluster.x-k8s.io/{n}" for n in ("inspect", "inspection", "hardware"))
+INSPECT, INSPECTION = "caph.cluster.x-k8s.io/inspect", "caph.cluster.x-k8s.io/inspection"
 ONE_RESET = UNTOUCHED | {"resets": ["hw"]}
 
 
