@@ -9,7 +9,7 @@ from tests.chaos.saboteur import Case, Saboteur, Step
 from tests.harness import World
 
 # A step can be missing from a life, as when two readers happen to share one listing.
-TRIES = 4
+TRIES = 6
 
 
 class Outcome(NamedTuple):
