@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import threading
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from caph.kube.client import load_configuration, proxy_for
 from caph.kube.secrets import SELECTOR
 
 log = logging.getLogger(__name__)
+
+_SHUTDOWN_SECONDS = 2
 
 
 class Watches:
@@ -28,31 +31,33 @@ class Watches:
 
     @property
     def running(self) -> bool:
-        return not self._task.done()
+        return not self._stop.done()
 
     async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._run())
+        # kopf gets a thread of its own: on our loop it would take our signals and cancel our tasks.
+        self._thread = threading.Thread(target=self._run, name="kopf", daemon=True)
+        self._thread.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._raise_stop_flag()
-        await self._task
+        """Waits only briefly, since nothing may depend on kopf's shutdown, which can hang after a failure."""
+        self._end()
+        await asyncio.to_thread(self._thread.join, _SHUTDOWN_SECONDS)
 
-    def _raise_stop_flag(self) -> None:
+    def _end(self) -> None:
         with contextlib.suppress(InvalidStateError):
             self._stop.set_result(None)
+            self._loop.call_soon_threadsafe(self.interrupted.set)
 
-    async def _run(self) -> None:
-        """kopf gets a thread of its own: on our loop it would take our signals and cancel our tasks."""
+    def _run(self) -> None:
         try:
-            await asyncio.to_thread(asyncio.run, self._operate())
+            asyncio.run(self._operate())
         except Exception as error:
             log.warning(f"The watches ended and are started again: {type(error).__name__}")
-        self.interrupted.set()
 
     async def _operate(self) -> None:
         try:
-            await kopf.operator(
+            roots = await kopf.spawn_tasks(
                 registry=self._registry(),
                 settings=_settings(),
                 standalone=True,
@@ -60,9 +65,14 @@ class Watches:
                 namespaces=[self._namespace] if self._namespace else [],
                 stop_flag=self._stop,
             )
+            await asyncio.wait(roots, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            # kopf leaves a thread waiting for the flag, and its loop cannot close before that ends.
-            self._raise_stop_flag()
+            self._end()
+        # When one watcher fails, kopf cancels the others along with helpers that they then wait for.
+        for task in asyncio.all_tasks():
+            if task.get_name().startswith("watcher for"):
+                task.cancel()
+        await kopf.run_tasks(roots)
 
     def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
