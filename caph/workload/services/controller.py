@@ -44,7 +44,7 @@ class ServiceController:
         self._services = services
         self._since = 0.0
         self._backends: wake.Store[None, list[Backend]] = wake.Store()
-        # The projects that have shown us a load balancer of this cluster.
+        # The projects that have shown us a load balancer of this cluster, or had none to show.
         self._proven: set[Project] = set()
 
     def is_needed(self) -> bool:
@@ -102,11 +102,7 @@ class ServiceController:
         if setup.project_is_proven or setup.project in self._proven:
             return
         served = [s for s in self._services.all() if _has_balancer(s) and s.status.load_balancer.ingress]
-        for service in served:
-            if await self._scope(service).owned(LoadBalancer):
-                self._proven.add(setup.project)
-                return
-        if served:
+        if served and not any([await self._scope(service).owned(LoadBalancer) for service in served]):
             raise Waiting(
                 "HCloudCredentialsSuspect",
                 "HCLOUD_TOKEN sees none of this cluster's load balancers, so it is probably for another"
@@ -114,6 +110,7 @@ class ServiceController:
                 f" all gone, remove the finalizer {FINALIZER} from their Services.",
                 60,
             )
+        self._proven.add(setup.project)
 
     async def _ensure(self, scope: Scope) -> None:
         service = scope.service

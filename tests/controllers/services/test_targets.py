@@ -90,10 +90,10 @@ async def test_one_bad_node_spoils_nothing_else(world, site):
     await site.node("no-ipv4", public=["ipv6"])
     await site.node("far-away", location="ash", network=None)
     deleted, _ = await site.node("deleted")
-    world.project.delete_server(deleted)
     theirs = world.project.add_server("theirs", labels={"caph-namespace": "other", "caph-cluster": "other"})
     intruder = await site.workload.register_node("intruder", ready=True, provider_id=f"hcloud://{theirs.id}")
     await intruder.event("ServerOfAnotherCluster")
+    world.project.delete_server(deleted)  # Only now, or the search for the intruder would find it gone.
 
     web = await site.service()
     balancer = await web.served()
@@ -184,6 +184,7 @@ async def test_a_new_service_has_a_node_that_has_just_joined_from_its_first_requ
 async def test_a_subnet_that_was_added_since_the_audit_can_be_used(world, site):
     await (await site.service("first")).served()
     site.network.subnets.append(Subnet(IPv4Network("10.0.7.0/24")))
+    await world.hetzner.clock.sleep(1)  # A younger reading counts as fresh.
     web = await site.service(given={"private-ipv4": "10.0.7.9"})
     assert "10.0.7.9" in await web.addresses()
     assert not await web.events("InvalidAnnotation")
