@@ -16,6 +16,7 @@ R = TypeVar("R", bound=CloudResource)
 
 _PAGE = 50
 _DELETION = 60.0
+_UNSTEADY = 15.0
 _ABSENCE_IS_FRESH = 10.0
 
 
@@ -45,6 +46,7 @@ class Listing(Generic[R]):
         self._reading = asyncio.Lock()
         self._listed = -math.inf
         self._doubted = -math.inf
+        self._unsteady = -math.inf
         # Listings have left no gap below this ID.
         self._newest = 0
         self._seen: dict[int, float] = {}
@@ -193,11 +195,14 @@ class Listing(Generic[R]):
     async def _list_all(self) -> None:
         """What one walk may have missed could be unknown to us, and a caller may be about to create it."""
         started = clock.now()
-        if gaps := await self._walk(0):
-            again = await self._walk(0)
-            if any(max(a.start, b.start) < min(a.stop, b.stop) for a in gaps for b in again):
-                raise CloudError(f"list {self.kind.collection()}", "conflict", "they keep changing")
-        self._listed = max(self._listed, started)
+        if started > self._unsteady + _UNSTEADY:
+            gaps = await self._walk(0)
+            again = await self._walk(0) if gaps else []
+            if not any(max(a.start, b.start) < min(a.stop, b.stop) for a in gaps for b in again):
+                self._listed = max(self._listed, started)
+                return
+            self._unsteady = clock.now()
+        raise CloudError(f"list {self.kind.collection()}", "conflict", "they keep changing", _UNSTEADY)
 
     async def _walk(self, lowest: int) -> list[range]:
         """Lists from the newest down to the ID `lowest`, and returns the IDs that it may have missed.

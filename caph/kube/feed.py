@@ -29,6 +29,7 @@ class Feed:
         while True:
             try:
                 await self._follow(await self._served())
+                log.warning("The watches ended and are started again")
             except KubeError as error:
                 log.warning(error.message)
             await asyncio.sleep(2)

@@ -53,7 +53,7 @@ class Watches:
         try:
             asyncio.run(self._operate())
         except Exception as error:
-            log.warning(f"The watches ended and are started again: {type(error).__name__}")
+            log.warning(f"kopf ended with {type(error).__name__}")
 
     async def _operate(self) -> None:
         try:

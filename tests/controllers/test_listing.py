@@ -74,6 +74,20 @@ async def test_a_listing_that_shifts_at_every_page_is_whole_after_two_walks(hetz
     assert len(hetzner.project.requests) == 6
 
 
+async def test_callers_share_the_failure_of_a_listing_that_will_not_hold_still(hetzner, project, monkeypatch):
+    monkeypatch.setattr(clock, "speed", 1)
+    servers = [hetzner.project.add_server(f"s{number}") for number in range(100)]
+    hetzner.project.delete_server(servers.pop(49))  # Leaves room for an unseen ID between the pages.
+
+    async def delete_oldest(_):
+        hetzner.project.delete_server(servers.pop(0))
+
+    hetzner.project.faults.after("GET /servers", delete_oldest, count=None)
+    results = await asyncio.gather(*(project.servers.load() for _ in range(5)), return_exceptions=True)
+    assert all("keep changing" in str(result) for result in results)
+    assert len(hetzner.project.requests) == 4
+
+
 async def test_a_server_that_cannot_be_read_holds_up_no_other(hetzner, project):
     broken, *_, sound = [hetzner.project.add_server(f"s{number}") for number in range(60)]
     await project.servers.load()
