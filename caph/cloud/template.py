@@ -2,8 +2,9 @@
 
 from caph.api.base import GROUP
 from caph.api.machine import HCloudMachineTemplate, NodeInfo
+from caph.cloud import order
+from caph.cloud.scope import Scope
 from caph.errors import Waiting
-from caph.kube import credentials
 from caph.kube.reconciler import Reconciler
 
 
@@ -24,8 +25,8 @@ class TemplateReconciler(Reconciler[HCloudMachineTemplate]):
                 "No cluster uses this template itself yet, so there is no token to look its type up with."
             )
             raise Waiting("WaitingForCluster", message, passing=True)
-        project = await credentials.project(self.manager, cluster)
-        server_type = await project.catalogue.server_type(template.spec.template.spec.type)
+        scope = await Scope.open(self.manager, cluster)
+        server_type, *_ = await order.server_types(scope, template.spec.template.spec)
         template.status.capacity = {
             "cpu": str(server_type.cores),
             "memory": f"{server_type.memory:g}G",

@@ -380,12 +380,14 @@ async def test_an_hour_of_failed_lookups_fails_and_removes_nothing(world, troubl
 
 @pytest.mark.parametrize(
     ("server_type", "cpu", "memory", "architecture"),
-    [("cax21", "4", "8G", "arm64"), ("cpx22", "2", "4G", "amd64")],
+    [("cax21", "4", "8G", "arm64"), ("cpx22", "2", "4G", "amd64"), ("cx00 cpx22", "2", "4G", "amd64")],
 )
 async def test_a_template_tells_the_autoscaler_what_it_would_get(
     world, server_type, cpu, memory, architecture
 ):
     cluster = await world.cluster()
+    first, *fallbacks = server_type.split()
+    spec = {"type": first, "fallbackTypes": fallbacks, "imageName": "ubuntu-24.04"}
     template = await world.create(
         {
             "apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1",
@@ -394,7 +396,7 @@ async def test_a_template_tells_the_autoscaler_what_it_would_get(
                 "name": "pool",
                 "ownerReferences": [await cluster.owner.reference(controller=False)],
             },
-            "spec": {"template": {"spec": {"type": server_type, "imageName": "ubuntu-24.04"}}},
+            "spec": {"template": {"spec": spec}},
         }
     )
     assert await template.wait_field("status.nodeInfo") == {

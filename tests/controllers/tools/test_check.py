@@ -112,7 +112,7 @@ REFUSED_BY_HETZNER = [
     (SUBNET, f"{SUBNET}    existing: {{name: absent}}\n", "The project has no network 'absent'"),
     (KEYS, f"  firewall: {{existing: [absent]}}\n{KEYS}", "demo: The project has no firewall 'absent'"),
     (TYPE, f"{TYPE}      firewall: {{existing: [absent]}}\n", "small: The project has no firewall 'absent'"),
-    (TYPE, f"{TYPE}      fallbackTypes: [cpx98]\n", "'cpx98' is not among the project's server types"),
+    (TYPE, f"{TYPE}      fallbackTypes: [cpx98]\n", "Hetzner lists no server type cpx98"),
     (TYPE, f"{TYPE}      fallbackTypes: [cx23, cax11]\n", "Take cax11 out of fallbackTypes"),
     ("type: cpx22", "type: cpx99", "'cpx99' is not among the project's server types"),
     ("ubuntu-24.04", "ubuntu-99", "No x86 image is named 'ubuntu-99'"),
