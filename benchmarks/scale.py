@@ -144,10 +144,17 @@ async def rest(world, proxy) -> tuple[int, int]:
     world.project.requests.clear()
     writes = len(world.writes()) + proxy.writes
     await asyncio.sleep(3600 / REST_SPEED)
-    assert world.project.requests.matching("GET /servers"), "A process that makes no audit proves nothing."
+    audits = [
+        request for request in world.project.requests.matching("GET /servers") if is_first_page(request)
+    ]
+    assert len(audits) >= 2, "A process that falls behind with its audits would look thrifty."
     await fast.kill()
     world.project.timings.read = TIMINGS.read
     return len(world.project.requests), len(world.writes()) + proxy.writes - writes
+
+
+def is_first_page(request) -> bool:
+    return request.query["page"] == ["1"]
 
 
 async def delete(world, machines) -> tuple[float, int]:

@@ -95,6 +95,7 @@ class Life:
         await self.remove("worker")
         await self.remove("metal")
         assert not self.host.kubelet_running, "leaked: the released host still runs its kubelet"
+        assert not self.host.activation, "leaked: the released host's next boot would end in rescue"
         assert not self.host.name.startswith("bm-"), f"leaked: Robot still calls the host {self.host.name}"
         assert self.host not in self.neighbours.vswitch.members, "leaked: the host is still on the vSwitch"
         await self.host_object.wait_field("spec.consumerRef", None)

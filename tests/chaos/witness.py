@@ -17,7 +17,7 @@ BOOTSTRAP_SECRET = "bootstrap-marker"
 # All that one life may ever create. A second of anything counts, even if the first is gone by then.
 NEEDED = {"servers": 2, "load_balancers": 2, "networks": 1, "placement_groups": 1, "firewalls": 1}
 # A replica that has lost its Lease is right to say so.
-_OUR_ERROR = re.compile(r'"ERROR", "logger": "caph\.(?!kube\.lease)')
+_OUR_ERROR = re.compile(r'"ERROR", "logger": "(asyncio|caph\.(?!kube\.lease))')
 
 
 class Witness:
