@@ -6,12 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import hosts, machines, nodes, plot, scale, services
+from benchmarks import hosts, machines, nodes, plot, scale, services, startup
 from benchmarks.figures import Figure
 from benchmarks.provider import use_crds
 from tests.harness import Stage
 
-FEATURES = {"machines": machines, "nodes": nodes, "services": services, "hosts": hosts}
+FEATURES = {"machines": machines, "nodes": nodes, "services": services, "hosts": hosts, "startup": startup}
 NAMES = [*FEATURES, "scale"]
 
 
