@@ -3,9 +3,11 @@
 from caph import wake
 from caph.api import names
 from caph.api.base import Initialization, Key
+from caph.api.cluster import HetznerCluster
 from caph.api.host import HetznerBareMetalHost
 from caph.api.machine import Address
 from caph.api.metal import HetznerBareMetalMachine
+from caph.cloud import firewalls
 from caph.errors import Waiting
 from caph.kube import credentials, machines
 from caph.kube.cache import by_namespace
@@ -58,6 +60,7 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
             message = f"installImage cannot be installed: {'; '.join(problems)}. Use a corrected template."
             raise Waiting("LayoutInvalid", message)
         machines.check_may_start(self.manager, machine, owners)
+        _check_firewall(owners.hetzner_cluster)
         robot = await credentials.robot(self.manager, owners.hetzner_cluster)
         servers = await robot.servers(boot.RECHECK_ROBOT)
         unreleased = {server.server_number for server in servers if boot.is_in_use(server)}
@@ -129,6 +132,13 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
         verdicts = ("HealthCheckSucceeded", "OwnerRemediated")
         unhealthy = owner and any(c.type in verdicts and c.status == "False" for c in owner.status.conditions)
         return "failed" if unhealthy else "served"
+
+
+def _check_firewall(hetzner_cluster: HetznerCluster) -> None:
+    synced = hetzner_cluster.status.condition(firewalls.SYNCED)
+    if synced and synced.reason == "FirewallFull":
+        message = f"No host is claimed, since no cloud node would hear it. {synced.message}"
+        raise Waiting(synced.reason, message)
 
 
 def _mirror(claim: Claim) -> None:

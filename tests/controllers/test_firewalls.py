@@ -119,6 +119,21 @@ async def test_no_more_servers_are_bought_than_the_firewall_has_room_for(world):
     await eventually(lambda: len(sources(world, "10250")) == 4)
 
 
+async def test_no_host_is_claimed_while_the_firewall_is_full(world):
+    cidrs = [f"192.0.{n // 100}.{n % 100}/32" for n in range(500)]
+    fixed = [{"port": "22", "cidrs": cidrs[start : start + 100]} for start in range(0, 500, 100)]
+    cluster = await world.cluster(spec=ROBOT_CLUSTER | {"firewall": {"rules": [KUBELET]}})
+    await cluster.patch_spec({"firewall": {"rules": [*fixed, KUBELET, WEB]}})
+    await cluster.condition("FirewallsSynced", False, "FirewallFull")
+    host = await add_host(world)
+    machine = await add_machine(cluster, wait=False)
+    await machine.condition("Ready", False, "FirewallFull", says="502")
+    assert (await host.consumer(), world.account.requests.writes) == (None, [])
+
+    await cluster.patch_spec({"firewall": {"rules": [KUBELET]}})
+    await eventually(lambda: sources(world, "10250") == {host.server.ip})
+
+
 async def test_nodes_behind_a_nat_gateway_are_let_in_by_its_public_address(world):
     company = world.project.add_network("company", "172.20.0.0/16")
     gateway = world.project.add_server("gateway", network=company)
