@@ -10,7 +10,7 @@ from caph.hetzner import ssh
 from caph.hetzner.errors import RobotError
 from caph.hetzner.robot import Robot, RobotServer
 from caph.metal import activation
-from caph.metal.record import State, now
+from caph.metal.record import Record, State, now
 from caph.metal.visit import Pending, Visit
 from caph.rescue import system
 from caph.rescue.system import System
@@ -26,6 +26,46 @@ RECHECK_ROBOT = 300
 
 def is_in_use(server: RobotServer) -> bool:
     return (server.server_name or "").startswith(IN_USE)
+
+
+async def is_taken(visit: Visit, max_age: float | None = None) -> bool:
+    """Whether another machine has the server by now, as it may if our record comes from a backup.
+
+    With `max_age`, a shared listing of that age will do.
+    """
+    record = visit.record
+    if record.unreleased:  # A person has consented.
+        return False
+    robot = await visit.robot()
+    server = await (robot.server(record.server, max_age) if max_age else robot.fresh(record.server))
+    if server is None or not is_in_use(server):
+        return False
+    named_as_ours = server.server_name == record.hostname
+    if visit.has_ssh or not record.installed:
+        with suppress(ssh.SSHError):
+            async with visit.in_any() as (_, found):
+                return not _is_own(record, found) and (not named_as_ours or _is_successor(record, found))
+    return not named_as_ours
+
+
+def _is_own(record: Record, found: System) -> bool:
+    if found.claim and found.claim == record.claim:
+        return True
+    # An adopted system does not show our claim.
+    if record.host_keys:
+        return found.host_key in record.host_keys
+    return record.installed and found.hostname.partition(".")[0] == record.hostname.partition(".")[0]
+
+
+def _is_successor(record: Record, found: System) -> bool:
+    """Machines with a constant hostname all give the server one name, so only their claims differ."""
+    constant = record.hostname.endswith(f"-{record.server}")
+    return (constant or record.installed) and found.claim not in ("", record.old_claim)
+
+
+def warn_taken(visit: Visit, consequence: str) -> None:
+    message = f"{visit} has gone to another machine, whose node may be running, so {consequence}."
+    visit.manager.events.warning(visit.find_host() or visit.subject, "HostTaken", message)
 
 
 def addresses_of(server: RobotServer) -> dict[str, Any]:
@@ -143,11 +183,12 @@ async def _boot_rescue(visit: Visit) -> None:
                 return
     except ssh.SSHError as error:
         refused = isinstance(error, ssh.Stranger)
+    if await is_taken(visit):
+        await visit.enter(State.PREPARING)
+        raise Pending("it is in use now")
     if record.hostname:
+        await visit.save(old_claim=found.claim if found and found.claim else record.old_claim)
         await rename(await visit.robot(), record.server, record.hostname)
-    elif not record.unreleased:
-        # An inspection's record may come from a backup, and the server have become a node since.
-        await _check_still_free(visit)
     await visit.hosts.annotate(visit.host, {ALLOW_INSTALL: None})
     last_time, _keys = await activation.last_boot(visit)
     await activation.arm(visit)
@@ -162,13 +203,6 @@ async def _boot_rescue(visit: Visit) -> None:
     else:
         # A system that turns us away is alive, and can shut down cleanly.
         await reset(visit, gently=refused and not record.reboots, **changes)
-
-
-async def _check_still_free(visit: Visit) -> None:
-    server = await (await visit.robot()).fresh(visit.record.server)
-    if server and is_in_use(server):
-        await visit.enter(State.PREPARING)
-        raise Pending("it is in use now")
 
 
 async def rename(robot: Robot, number: int, name: str) -> None:

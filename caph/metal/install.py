@@ -171,6 +171,8 @@ async def reset_once(claim: Claim, obstacle: Exception) -> None:
     if claim.record.reboots >= allowed or isinstance(obstacle, ssh.Stranger | WrongSystem):
         message = f"did not boot the system that we installed: {obstacle}. Check its boot order and sshSpec"
         await claim.fail("FirstBootFailed", message)
+    if await boot.is_taken(claim):
+        await claim.fail("HostTaken", "has gone to another machine, so it is not reset", blame=False)
     await boot.reset(claim)
 
 

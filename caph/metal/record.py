@@ -88,6 +88,8 @@ class Record(Model):
 
     # The server was marked as in use, and we have yet to see its old system stopped.
     unreleased: bool = False
+    # The claim that the old system showed, which tells it from one that is installed later.
+    old_claim: str = ""
     # What may be left in Robot: a rescue activation, and the key with this fingerprint.
     armed: bool = False
     uploaded_key: str | None = None

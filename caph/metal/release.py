@@ -20,16 +20,26 @@ async def stop_node(claim: Claim) -> None:
     """Stop the node, then drop the mark of a used server from its name in Robot."""
     record = claim.record
     with tolerating("SERVER_NOT_FOUND"):
-        if record.reboots:
-            # A reset is recorded before it is sent, so it may be lost.
-            if await activation.is_armed(claim):
-                raise Pending("it has not booted since it was to be reset", poll=30)
-        elif (record.installed or record.install_begun) and not await _stop_over_ssh(claim):
-            await _stop_by_rescue(claim)
+        # A reset is recorded before it is sent, so it may be lost.
+        if record.reboots and await activation.is_armed(claim):
+            raise Pending("it has not booted since it was to be reset", poll=30)
+        may_run = not record.reboots and (record.installed or record.install_begun)
+        # A system that we can stop over SSH has proved to be ours.
+        if not (may_run and await _stop_over_ssh(claim)):
+            if await boot.is_taken(claim):
+                return await _stand_back(claim)
+            if may_run:
+                await _stop_by_rescue(claim)
         if not record.unreleased:
             name = re.sub(f"^({boot.IN_USE})+", "", record.hostname)
             await boot.rename(await claim.robot(), record.server, name)
-    await claim.finish()
+    return await claim.finish()
+
+
+async def _stand_back(visit: Visit) -> None:
+    """The other machine needs the mark in Robot and the place in the vSwitch."""
+    boot.warn_taken(visit, "it is freed as it is")
+    await visit.enter(State.RELEASED, outcome=None)
 
 
 async def _stop_over_ssh(claim: Claim) -> bool:
@@ -81,19 +91,22 @@ async def abandon(claim: Claim, obstacle: Exception) -> None:
 
 async def tidy(visit: Visit) -> None:
     """Undo what is left of our work in Robot."""
+    # From the shared listing, since this step is repeated until Robot has detached the host.
+    if visit.record.hostname and await boot.is_taken(visit, boot.RECHECK_ROBOT):
+        return await _stand_back(visit)
     await activation.disarm(visit)
     await vswitch.detach(visit)
     if visit.record.uploaded_key:
         if _is_any_host_booting(visit):
             raise Pending("another host may be booting with the rescue key that it uploaded", poll=60)
         await activation.remove_key(visit)
-    await visit.enter(State.RELEASED)
+    return await visit.enter(State.RELEASED)
 
 
 def _is_any_host_booting(visit: Visit) -> bool:
     records = [Record.if_readable(host, INSPECTION) for host in visit.hosts.all()]
     records += map(Record.if_readable, visit.manager.cache(HetznerBareMetalMachine).all())
-    return any(record and record.state == State.REGISTERING for record in records)
+    return any(record and record.state == State.REGISTERING and not record.failed for record in records)
 
 
 async def leave_untidy(visit: Visit, obstacle: Exception) -> None:

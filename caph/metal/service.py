@@ -38,4 +38,9 @@ async def reboot(claim: Claim) -> None:
 
 async def reset(claim: Claim, _obstacle: Exception | None = None) -> None:
     """The last resort, so there is no boot to watch for. A node that stays away is for the health check."""
-    await boot.reset(claim, old_boot_id=None, reboot_request=claim.host.metadata.annotations.get(REBOOT))
+    request = claim.host.metadata.annotations.get(REBOOT)
+    if await boot.is_taken(claim):
+        boot.warn_taken(claim, "it is not reset")
+        await claim.save(old_boot_id=None, reboot_request=request)
+    else:
+        await boot.reset(claim, old_boot_id=None, reboot_request=request)

@@ -66,6 +66,11 @@ class Visit(ABC):
     def cluster(self) -> Cluster | None:
         """The one whose pause applies."""
 
+    @property
+    def has_ssh(self) -> bool:
+        """Whether the installed system is to be asked over SSH."""
+        return True
+
     def needs_vswitch(self) -> bool:
         return False
 

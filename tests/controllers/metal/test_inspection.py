@@ -17,6 +17,7 @@ from tests.controllers.metal.support import (
     backdate,
     blocked,
     killer,
+    record,
     recreate,
     revive,
     running_disk,
@@ -104,6 +105,23 @@ async def test_an_inspection_needs_credentials_and_for_a_server_in_use_consent(w
     await ended(host)
     assert (activity(host.server), host.server.name) == (ONE_RESET, "bm-lost-machine")
     assert len(world.account.keys) == 1
+
+
+async def test_a_machine_that_never_reached_rescue_holds_up_no_inspection(world, cluster):
+    async def give_up():
+        await backdate(machine)
+        return "setback" in await record(machine)
+
+    await add_host(world, quirks=Quirks(dead=True))
+    machine = await add_machine(cluster, wait=False)
+    await machine.wait_field("status.phase", "registering")
+    await eventually(give_up)
+    await blocked(machine, "RescueNotReached")
+    world.account.keys.clear()
+
+    spare = await add_host(world, metadata={"annotations": {INSPECT: cluster.name}})
+    await ended(spare)
+    assert (spare.server.boots, world.account.keys) == (["rescue"], {})
 
 
 async def test_an_old_record_reboots_no_server_that_has_become_a_node_since(world, cluster):
