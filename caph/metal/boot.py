@@ -183,7 +183,8 @@ async def _boot_rescue(visit: Visit) -> None:
                 return
     except ssh.SSHError as error:
         refused = isinstance(error, ssh.Stranger)
-    if await is_taken(visit):
+    # A claim has just read the server into the shared listing, unless its record comes from a backup.
+    if await is_taken(visit, RECHECK_ROBOT if record.hostname else None):
         await visit.enter(State.PREPARING)
         raise Pending("it is in use now")
     if record.hostname:

@@ -109,7 +109,7 @@ async def test_the_released_system_of_a_constant_hostname_is_not_taken_for_a_nod
     assert host.server.installs == 2
 
 
-async def test_an_install_and_a_release_read_the_server_three_times(world, cluster):
+async def test_an_install_and_a_release_read_the_server_twice(world, cluster):
     await add_host(world)
     await (await add_machine(cluster)).delete()
-    assert len(world.account.requests.matching("GET /server/*")) == 3
+    assert len(world.account.requests.matching("GET /server/*")) == 2
