@@ -56,21 +56,24 @@ class Feed:
         async with Watches(caches, self._kubeconfig, self._namespace) as watches:
             while watches.running:
                 try:
-                    if caches != await self._served():
+                    if self.filled.is_set() and caches != await self._served():
                         return
-                    await self._take_census(caches, watches.interrupted)
+                    await self._take_census(caches, watches)
                 except KubeError as error:
                     log.warning(error.message)
                     await asyncio.sleep(2)
 
-    async def _take_census(self, caches: list[Cache[Any]], interrupted: asyncio.Event) -> None:
+    async def _take_census(self, caches: list[Cache[Any]], watches: Watches) -> None:
         """Returns when the next one is due."""
-        if all([await self._count(cache) for cache in caches]):
-            self.filled.set()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(interrupted.wait(), _CENSUS_SECONDS)
-            await asyncio.sleep(1)  # One census will do for all of a listing's objects.
-            interrupted.clear()
+        if not all([await self._count(cache) for cache in caches]):
+            return
+        if watches.running and not self.filled.is_set():
+            watches.interrupted.clear()  # The very first listings follow no break.
+        self.filled.set()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(watches.interrupted.wait(), _CENSUS_SECONDS)
+        await asyncio.sleep(1)  # One census will do for all of a listing's objects.
+        watches.interrupted.clear()
 
     async def _count(self, cache: Cache[Any]) -> bool:
         """Evicts what is gone, and says whether all that exists is cached.
