@@ -1,5 +1,6 @@
 """A real etcd, and real kube-apiservers that share it."""
 
+import os
 import secrets
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -18,7 +19,7 @@ from caph.sandbox.processes import Daemon, free_port
 
 USUAL_HOSTS = ("127.0.0.1", "localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc")
 # Go collects garbage less often: more memory for less of the processor.
-THRIFTY_GO = {"GOGC": "200"}
+THRIFTY_GO = {"GOGC": os.environ.get("GOGC", "200")}
 
 
 async def answers(url: str) -> bool:

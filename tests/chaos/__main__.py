@@ -18,7 +18,7 @@ def parse_arguments():
     add = parser.add_argument
     add("only", nargs="?", default="", type=re.compile, help="a regular expression for the runs to make")
     add("--list", action="store_true", help="print the names of the runs, and make none")
-    add("--lanes", type=int, default=6, help="lives at the same time (default: %(default)s)")
+    add("--lanes", type=int, default=4, help="lives at the same time (default: %(default)s)")
     add("--part", type=part, default="1/1", help="make only this share of the runs, such as 2/5")
     add("--logs", type=Path, default="out/chaos", help="for the logs of failed runs (default: %(default)s)")
     return parser.parse_args()

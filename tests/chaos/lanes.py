@@ -2,7 +2,9 @@
 
 import asyncio
 import atexit
+import gc
 import multiprocessing
+import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -38,7 +40,9 @@ def _run(folder, case):
 @cache
 def _lane(folder):
     tempfile.tempdir = tempfile.mkdtemp(dir=folder)
+    os.environ.setdefault("GOGC", "500")  # For etcd and the API servers: more memory for less CPU.
     runner, stage = asyncio.Runner(), Stage(Path(tempfile.tempdir), WARM)
     runner.run(stage.__aenter__())
     atexit.register(lambda: runner.run(stage.__aexit__()))
+    gc.freeze()
     return runner, stage
