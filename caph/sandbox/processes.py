@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import secrets
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,6 +17,8 @@ PR_SET_PDEATHSIG = 1
 START_TIMEOUT = 240
 
 _libc = ctypes.CDLL(None)
+# Below node ports and the ephemeral range, where any connection could take one before its server starts.
+_PORTS = range(11000, 30000)
 _ports_given: set[int] = set()
 
 
@@ -27,11 +30,11 @@ def die_with_parent() -> None:
 def free_port() -> int:
     """A port that is free now, and that we have not handed out before."""
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port: int = probe.getsockname()[1]
+        port = secrets.choice(_PORTS)
         if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                _ports_given.add(port)
+                return port
 
 
 async def _spawn(
