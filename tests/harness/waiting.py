@@ -14,7 +14,7 @@ async def eventually(check, timeout=DEADLINE):
     """The first true result of `check`, a plain or async function. A failed assertion in it is retried."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
-    pause = 0.04
+    pause = 0.02
     while True:
         try:
             return await _look(check)
@@ -23,7 +23,7 @@ async def eventually(check, timeout=DEADLINE):
                 failure.add_note(f"(still so after {timeout} s)")
                 raise
         await asyncio.sleep(pause)
-        pause = min(pause * 1.5, 0.25)
+        pause = min(pause * 1.3, 0.25)
 
 
 async def consistently(check, seconds=1.5):
