@@ -28,7 +28,7 @@ class ClusterReconciler(Reconciler[HetznerCluster]):
         NETWORK,
         PLACEMENT,
         BALANCER,
-        firewalls.SYNCED,
+        conditions.FIREWALLS_SYNCED,
         ACCOUNTED,
         endpoint.SWITCHED,
         *gate.WORKLOAD_CONDITIONS,
@@ -97,7 +97,7 @@ class ClusterReconciler(Reconciler[HetznerCluster]):
                 placement.ensure,
             ),
             (BALANCER, spec.load_balancer, self._serve_endpoint),
-            (firewalls.SYNCED, firewalls.in_use(scope), firewalls.ensure),
+            (conditions.FIREWALLS_SYNCED, firewalls.in_use(scope), firewalls.ensure),
         ):
             try:
                 if in_use:

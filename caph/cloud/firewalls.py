@@ -26,7 +26,6 @@ from caph.kube.manager import cluster_key, is_control_plane
 
 Wanted = dict[str, list[FirewallRule]]
 
-SYNCED = "FirewallsSynced"
 _LABEL = "caph-firewall"
 _OF_MACHINES = "machines-"
 _ADDRESS_GRACE = 120
@@ -45,7 +44,7 @@ async def ensure(scope: Scope) -> None:
             planned = firewall_rules.plan(rules, peers)
         except Waiting as full:
             # It leaves the cluster Ready, but unlike an outage it does not pass by itself.
-            conditions.put(scope.cluster, SYNCED, False, full.reason, full.message)
+            conditions.put(scope.cluster, conditions.FIREWALLS_SYNCED, False, full.reason, full.message)
             raise
         if key not in present:
             name = await scope.free_name(Firewall, f"{scope.cluster.name}-{key}")

@@ -8,6 +8,8 @@ from caph.api.base import Condition, Managed
 from caph.errors import Waiting
 
 READY = "Ready"
+# A HetznerCluster has it, and bare-metal machines read it too.
+FIREWALLS_SYNCED = "FirewallsSynced"
 
 
 def put(resource: Managed, type: str, holds: bool | None, reason: str, message: str = "") -> None:

@@ -7,9 +7,8 @@ from caph.api.cluster import HetznerCluster
 from caph.api.host import HetznerBareMetalHost
 from caph.api.machine import Address
 from caph.api.metal import HetznerBareMetalMachine
-from caph.cloud import firewalls
 from caph.errors import Waiting
-from caph.kube import credentials, machines
+from caph.kube import conditions, credentials, machines
 from caph.kube.cache import by_namespace
 from caph.kube.reconciler import Reconciler
 from caph.metal import adoption, boot, layout, pool, reservation, steps
@@ -135,7 +134,7 @@ class MachineReconciler(Reconciler[HetznerBareMetalMachine]):
 
 
 def _check_firewall(hetzner_cluster: HetznerCluster) -> None:
-    synced = hetzner_cluster.status.condition(firewalls.SYNCED)
+    synced = hetzner_cluster.status.condition(conditions.FIREWALLS_SYNCED)
     if synced and synced.reason == "FirewallFull":
         message = f"No host is claimed, since no cloud node would hear it. {synced.message}"
         raise Waiting(synced.reason, message)
